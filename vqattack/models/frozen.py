@@ -1,0 +1,127 @@
+"""Layers for networks whose weights never change, so that only the input needs a gradient."""
+
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+SMOOTH_SHARPNESS = 3.0
+
+
+def fold_batch_norms(network: nn.Module) -> None:
+    """Merge each batch norm into the convolution before it."""
+    for parent in list(network.modules()):
+        for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
+                # timm keeps the activation inside some of its norms.
+                setattr(parent, norm_name, getattr(norm, "act", nn.Identity()))
+
+
+def _use_onednn(x: Tensor) -> bool:
+    return bool(
+        x.is_cpu
+        and x.dtype != torch.float16
+        and torch.backends.mkldnn.is_available()
+        and torch.backends.mkldnn.enabled
+        and not torch.compiler.is_compiling()
+    )
+
+
+def _convolve(x: Tensor, skip: Tensor | None, conv: "Conv", relu: bool) -> Tensor:
+    if _use_onednn(x):  # One pass over memory for the convolution, the sum and the ReLU.
+        fused = torch.ops.mkldnn._convolution_pointwise
+        shape = (conv.weight, conv.bias, conv.padding, conv.stride, (1, 1), 1)
+        if skip is None:
+            return fused(x, *shape, "relu" if relu else "none", [], "")
+        return fused.binary(x, skip, *shape, "add", None, "relu" if relu else None, [], None)
+    y = F.conv2d(x, conv.weight, conv.bias, conv.stride, conv.padding)
+    y = y if skip is None else y.add_(skip)
+    return y.relu_() if relu else y
+
+
+def _smooth_gate(z: Tensor) -> Tensor:
+    """Return a soft stand-in for ReLU's slope, whose gradients carry over better to other nets."""
+    # A frame's own spread, so that batching changes nothing; a sample of rows is enough.
+    spread = z[:, :, ::4].float().square().mean((1, 2, 3), keepdim=True).sqrt()
+    return (z * (SMOOTH_SHARPNESS / spread.clamp_min(1e-4)).to(z.dtype)).sigmoid_()
+
+
+class _GatedConv(torch.autograd.Function):
+    """Keeps only ReLU's gate for the backward pass, where autograd would keep every activation."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, skip: Tensor | None, conv: "Conv") -> Tensor:
+        ctx.conv, ctx.size, ctx.has_skip = conv, x.shape[2:], skip is not None
+        y = _convolve(x, skip, conv, conv.relu and not conv.smooth)
+        if conv.relu:
+            ctx.save_for_backward(_smooth_gate(y) if conv.smooth else y.bool())
+        return y.relu_() if conv.relu and conv.smooth else y
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None]:
+        conv = ctx.conv
+        if conv.relu:
+            (gate,) = ctx.saved_tensors
+            gradient = gradient * (gate if conv.smooth else gate.view(torch.uint8))
+        kernel = conv.weight.shape[2]
+        dropped = [(n + 2 * conv.padding[0] - kernel) % conv.stride[0] for n in ctx.size]
+        before = F.conv_transpose2d(gradient, conv.weight, None, conv.stride, conv.padding, dropped)
+        return before, gradient if ctx.has_skip else None, None
+
+
+class Conv(nn.Module):
+    """A square convolution, then an optional skip connection and ReLU."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(
+        self, weight: Tensor, bias: Tensor, stride: int, padding: int, *, relu: bool, smooth: bool
+    ) -> None:
+        super().__init__()
+        self.register_buffer("weight", weight.contiguous(memory_format=torch.channels_last))
+        self.register_buffer("bias", bias.detach())
+        self.stride, self.padding = (stride, stride), (padding, padding)
+        self.relu, self.smooth = relu, smooth
+
+    def forward(self, x: Tensor, skip: Tensor | None = None) -> Tensor:
+        if x.requires_grad:
+            return _GatedConv.apply(x, skip, self)
+        return _convolve(x, skip, self, self.relu)
+
+
+def _multiply(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    # On AMD processors oneDNN is twice as fast as the BLAS behind F.linear.
+    if _use_onednn(x):
+        return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
+    return F.linear(x, weight, bias)
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, layer: "Linear") -> Tensor:
+        ctx.layer = layer
+        return _multiply(x, layer.weight, layer.bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _multiply(gradient, ctx.layer.weight.t(), None), None
+
+
+class Linear(nn.Module):
+    """A linear layer that keeps nothing for the backward pass."""
+
+    weight: Tensor
+    bias: Tensor | None
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        super().__init__()
+        self.register_buffer("weight", weight.detach().contiguous())
+        self.register_buffer("bias", None if bias is None else bias.detach())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _Product.apply(x, self)
