@@ -1,0 +1,46 @@
+"""One video in and one out, opened and checked before any model is loaded."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from vqattack.files import check_target
+from vqattack.media import Encoding, Reading
+from vqattack.video.sink import Sink
+from vqattack.video.source import Source
+
+_FRAMES_AHEAD, _PIXELS_AHEAD = 8, 8 * 1920 * 1080
+
+
+@dataclass(frozen=True)
+class Job:
+    """`-` is standard input as the source, and the descriptor `stdout` as the target."""
+
+    source: Path
+    target: Path
+    reading: Reading = field(default_factory=Reading)
+    encoding: Encoding = field(default_factory=Encoding)
+    overwrite: bool = False
+    stdout: int = 1
+
+    def check_target(self) -> None:
+        check_target(self.source, self.target, overwrite=self.overwrite)
+
+
+class OpenJob:
+    """A job that is already decoding. Its output is planned, but not yet begun."""
+
+    def __init__(self, job: Job, comment: str | None) -> None:
+        job.check_target()
+        self.job, self.source = job, Source(job.source, job.reading)
+        try:
+            self.sink = Sink(self.source, job.target, job.encoding, comment, job.stdout)
+        except BaseException:
+            self.source.close()
+            raise
+        layout = self.source.layout
+        self.depth = max(min(_PIXELS_AHEAD // (layout.width * layout.height), _FRAMES_AHEAD), 1)
+        """How many frames may wait to be attacked, and how many to be encoded."""
+        self.frames = self.source.frames(ahead=self.depth)
+
+    def close(self) -> None:
+        self.source.close()

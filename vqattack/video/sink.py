@@ -1,0 +1,218 @@
+"""Writing frames, and decoding what was written so that it can be measured."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Self
+
+import av
+import numpy as np
+
+from vqattack.errors import OutputError, reason
+from vqattack.files import is_stream, writing
+from vqattack.layout import Picture, Planes, Rgb
+from vqattack.media import Encoding
+from vqattack.video import pixels
+from vqattack.video.companions import Companions
+from vqattack.video.destination import Destination
+from vqattack.video.plan import FRAME_COUNTING, make_plan
+from vqattack.video.source import Frame, Source
+
+_SHRINK, _LATE_SECONDS = 0.9, 60
+
+
+@dataclass(frozen=True)
+class Delivered:
+    """A frame as readers of the input and of the output will see it."""
+
+    clean: Picture
+    attacked: Picture
+
+
+def largest_change(a: Rgb, b: Rgb) -> int:
+    return int((np.maximum(a, b) - np.minimum(a, b)).max())
+
+
+class Sink:
+    """An output with the source's traits, times and other streams. Use it on one thread."""
+
+    def __init__(
+        self,
+        source: Source,
+        target: Path,
+        encoding: Encoding,
+        comment: str | None = None,
+        stdout: int = 1,
+    ) -> None:
+        self._source, self._target, self._stdout = source, target, stdout
+        with self._failing():
+            self.plan, self._outcome = make_plan(
+                source, target, encoding, comment, seekable=not is_stream(target)
+            )
+        self._waiting: deque[Picture] = deque()
+        self._durations: dict[int, int] = {}
+        self._last_pts: int | None = None
+        self._count = 0
+        self._uneven = False
+        self._sent: deque[Planes] = deque()
+        self.lossless = self._outcome.traits.pixel_format == source.traits.pixel_format
+        """Whether every frame so far has decoded to exactly what was sent."""
+        self.in_use = False
+        """Set if a thread is stuck writing to a full pipe, so that the container must be left."""
+        self.traits = self._outcome.traits
+        """The traits that a reader of the output will find."""
+
+    def __enter__(self) -> Self:
+        """Start the output. Until now nothing was written, though the plan was checked."""
+        with self._failing():
+            self.destination = Destination(self._target, self._source.traits.aspect, self._stdout)
+            try:
+                self._begin()
+            except BaseException:
+                self.destination.discard()
+                raise
+        return self
+
+    def _begin(self) -> None:
+        source = self._source
+        self._container = self.plan.open(self.destination.handle, source)
+        self._companions = Companions(source, self.plan, self._container)
+        # Attachments come last: Matroska's reader numbers them so.
+        for stream in sorted(source.container.streams, key=lambda s: s.type == "attachment"):
+            if stream.index == source.stream.index:
+                self._stream = self.plan.add_video(self._container, source)
+            else:
+                self._companions.add(stream)
+        self._container.start_encoding()
+        self._decoder = self._open_decoder()
+        self._origin = self._choose_origin()
+
+    def _choose_origin(self) -> Fraction:
+        """Return how much earlier every stream starts in the output."""
+        source, muxer = self._source, self.plan.muxer
+        if muxer in FRAME_COUNTING:
+            return source.first.pts * source.time_base
+        start = Fraction(source.container.start_time or 0, av.time_base)
+        # AVI starts every stream at zero, and a broadcast's clock would become hours of blank.
+        return (
+            start
+            if muxer == "avi" or (start > _LATE_SECONDS and muxer != "mpegts")
+            else Fraction(0)
+        )
+
+    def _open_decoder(self) -> av.VideoCodecContext:
+        """Return a decoder that knows only what the container will tell a real one."""
+        encoder, traits = self._stream.codec_context, self.traits
+        decoder = av.CodecContext.create(self._outcome.decoder, "r")
+        assert isinstance(decoder, av.VideoCodecContext)
+        decoder.width, decoder.height = encoder.width, encoder.height
+        decoder.pix_fmt, decoder.extradata = encoder.pix_fmt, encoder.extradata
+        decoder.colorspace, decoder.color_range = traits.colorspace, traits.color_range
+        decoder.bits_per_coded_sample = encoder.bits_per_coded_sample
+        if self._outcome.decoder != "rawvideo":
+            decoder.codec_tag = encoder.codec_tag
+        decoder.field_order = traits.field_order or 0
+        decoder.options = {"chroma_sample_location": traits.siting or "unknown"}
+        decoder.thread_type = "AUTO"
+        return decoder
+
+    @property
+    def notes(self) -> list[str]:
+        """What the output lacks or changes, in words."""
+        notes = list(self._companions.notes)
+        lost = [*self._outcome.lost, *(["the uneven frame times"] if self._uneven else [])]
+        if lost:
+            way = f"{self.plan.encoder.name} in {self.plan.muxer}"
+            notes.append(f"{way} does not keep {', '.join(lost)}")
+        return notes
+
+    @contextmanager
+    def _failing(self) -> Iterator[None]:
+        name = "standard output" if str(self._target) == "-" else self._target
+        try:
+            with writing(name):
+                yield
+        except av.FFmpegError as error:
+            raise OutputError(f"cannot write {name}: {reason(error)}") from error
+
+    def check_reader(self) -> None:
+        with self._failing():
+            self.destination.check_reader()
+
+    def write(
+        self, frame: Frame, planes: Planes | None = None, limit: int = 255
+    ) -> list[Delivered]:
+        """Write `frame` with new planes, which may differ from its own by `limit` RGB levels."""
+        with self._failing():
+            clean = frame.picture
+            self._waiting.append(clean)
+            picture = pixels.to_planar(frame.decoded)
+            if planes is not None:
+                before = clean.rgb if picture is frame.decoded else pixels.to_rgb(picture)
+                _fill_within(picture, before, clean.planes, planes, limit)
+            self._sent.append(pixels.views(picture))
+            picture = self.plan.encoder.prepare(picture, self._source.traits)
+            self._stamp(picture, frame)
+            self._companions.carry(frame.packets, self._origin)
+            return self._deliver(self._stream.encode(picture))
+
+    def _stamp(self, picture: av.VideoFrame, frame: Frame) -> None:
+        source_base, time_base = self._source.time_base, self.plan.time_base
+        exact = (frame.pts * source_base - self._origin) / time_base
+        pts = self._count if self.plan.muxer in FRAME_COUNTING else round(exact)
+        if self._last_pts is not None:
+            pts = max(pts, self._last_pts + 1)
+        self._uneven |= abs(pts - exact) * time_base > Fraction(2, 1000)
+        picture.pts, picture.time_base = pts, time_base
+        self._durations[pts] = max(round(frame.duration * source_base / time_base), 1)
+        self._last_pts, self._count = pts, self._count + 1
+
+    def _deliver(self, packets: list[av.Packet], *, last: bool = False) -> list[Delivered]:
+        decoded = []
+        for packet in packets:
+            if packet.pts is not None:
+                packet.duration = self._durations.pop(packet.pts, packet.duration)
+            decoded += self._decoder.decode(packet)
+            self._container.mux(packet)
+        if last:
+            decoded += self._decoder.decode(None)
+        pictures = [pixels.to_picture(frame) for frame in decoded]
+        for picture in pictures:
+            sent = self._sent.popleft()
+            self.lossless = self.lossless and all(map(np.array_equal, picture.planes, sent))
+        return [Delivered(self._waiting.popleft(), picture) for picture in pictures]
+
+    def finish(self) -> list[Delivered]:
+        """Write what the encoder still holds, and end the file. It is not yet published."""
+        with self._failing():
+            delivered = self._deliver(self._stream.encode(None), last=True)
+            self._companions.carry(self._source.leftovers, self._origin)
+            self._companions.flush()
+            self._container.close()
+        if self._waiting:
+            raise OutputError(f"{self.plan.encoder.name} dropped {len(self._waiting)} frames")
+        return delivered
+
+    def publish(self) -> None:
+        with self._failing():
+            self.destination.publish()
+
+    def __exit__(self, *exception: object) -> None:
+        self.destination.discard()  # First, so that a broken pipe gets no trailer.
+        if not self.in_use:
+            with suppress(av.FFmpegError, OSError, ValueError):
+                self._container.close()
+
+
+def _fill_within(picture: av.VideoFrame, before: Rgb, old: Planes, new: Planes, limit: int) -> None:
+    """Fill a frame, shrinking the change in the rare case that FFmpeg finds it over the limit."""
+    pixels.fill(picture, new)
+    while largest_change(before, pixels.to_rgb(picture)) > limit:
+        new = tuple(
+            (was + np.trunc((now.astype(np.int32) - was) * _SHRINK)).astype(was.dtype)
+            for was, now in zip(old, new, strict=True)
+        )
+        pixels.fill(picture, new)
