@@ -1,0 +1,85 @@
+"""Everything that decides a run's result, apart from its input."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any, Literal
+
+from vqattack.errors import UsageError, unknown
+from vqattack.files import sha256
+from vqattack.models.table import model, rows_behind
+from vqattack.models.weights import locate
+from vqattack.presets import Preset, format_eps
+from vqattack.results import code_identity
+
+try:
+    VERSION = version("vqattack")
+except PackageNotFoundError:  # A bare checkout, as on a machine that only runs the benchmark.
+    VERSION = "unknown"
+
+Precision = Literal["auto", "full", "half"]
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where models come from and how they run."""
+
+    device: str = "auto"
+    precision: Precision = "auto"
+    compile: bool = False
+    weights: Mapping[str, Path] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.precision not in ("auto", "full", "half"):
+            raise unknown("precision", self.precision, ("auto", "full", "half"))
+        for name in self.weights:
+            model(name)
+
+    def on(self, device: str | None) -> "Runtime":
+        return replace(self, device=device or self.device)
+
+    def checkpoints(self, names: Iterable[str]) -> dict[str, dict[str, str]]:
+        """Find or download the weights behind some models and metrics, and describe them."""
+        rows = dict.fromkeys(row for name in names for row in rows_behind(name))
+        return {row: locate(row, self.weights).describe() for row in rows}
+
+
+@dataclass(frozen=True)
+class Settings:
+    preset: Preset
+    seed: int = 0
+    runtime: Runtime = field(default_factory=Runtime)
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < 2**63:
+            raise UsageError(f"the seed must be a whole number from 0 up, not {self.seed}")
+
+    def checkpoints(self) -> dict[str, dict[str, str]]:
+        surrogates = self.preset.surrogates
+        names = [s.name for s in surrogates if s.built_in] + [self.preset.steer or ""]
+        found = self.runtime.checkpoints(names)
+        for surrogate in surrogates:
+            if surrogate.directions and (path := Path(surrogate.directions)).is_file():
+                found[f"{surrogate.name} directions"] = {"file": path.name, "sha256": sha256(path)}
+        return found
+
+    def describe(self) -> dict[str, Any]:
+        preset = self.preset.model_dump(mode="json", exclude={"description"})
+        return {"preset": preset, "seed": self.seed, "precision": self.runtime.precision}
+
+    def identity(self) -> list[Any]:
+        """Return what must be unchanged, beside the weights, for an earlier result to stand."""
+        preset = self.preset
+        code = [s.model for s in preset.surrogates if not s.built_in] + [preset.steer or ""]
+        # Without the defaults, so that a key added in a later release outdates nothing.
+        keys = preset.model_dump(mode="json", exclude={"description"}, exclude_defaults=True)
+        return [keys, self.seed, self.runtime.precision, [code_identity(spec) for spec in code]]
+
+    def comment(self) -> str:
+        """Return the tag that marks an output as perturbed."""
+        preset = self.preset
+        values = {"preset": preset.name, "eps": format_eps(preset.eps), "iters": preset.iters}
+        values |= preset.model_dump(include={"window", "survive", "queries"}, exclude_none=True)
+        return f"Perturbed by vqattack {VERSION}: {json.dumps(values | {'seed': self.seed})}"
