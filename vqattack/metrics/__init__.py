@@ -1,0 +1,1 @@
+"""Video quality metrics behind one streaming interface."""
