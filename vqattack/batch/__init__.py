@@ -1,0 +1,1 @@
+"""Planning many jobs, running them on workers, and remembering which are done."""

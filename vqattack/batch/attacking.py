@@ -1,0 +1,106 @@
+"""A worker's side of a folder run."""
+
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from filelock import Timeout
+
+from vqattack.attacker import Attacker
+from vqattack.batch.folder import BUSY, FolderJob, Outcome, Task, settle
+from vqattack.batch.journal import Entry
+from vqattack.batch.record import Record, output_names, stamp
+from vqattack.files import writing
+from vqattack.metrics.panel import Panel
+from vqattack.pipeline import run_filter
+from vqattack.progress import OnProgress
+from vqattack.results import plain
+from vqattack.summary import Summary
+from vqattack.threads import Worker
+from vqattack.video.job import Job, OpenJob
+from vqattack.video.plan import CannotHoldError
+
+
+@dataclass
+class _Prepared:
+    name: str
+    input_file: Entry
+    opened: OpenJob
+
+
+class FolderWorker:
+    def __init__(self, job: FolderJob, fingerprint: str, device: str | None) -> None:
+        self._job, self._fingerprint, self._record = job, fingerprint, Record(job.target)
+        runtime = job.settings.runtime.on(device)
+        self._attacker = Attacker(replace(job.settings, runtime=runtime))
+        self._panel = Panel(job.metrics, runtime) if job.metrics else None
+        self._opener = Worker()
+        self._ready: dict[Task, Future[_Prepared | Exception]] = {}
+
+    def __call__(self, task: Task, upcoming: Task | None, progress: OnProgress) -> Outcome | str:
+        for each in filter(None, (task, upcoming)):
+            if each not in self._ready:
+                self._ready[each] = self._opener.submit(partial(self._prepare, each))
+        if isinstance(prepared := self._ready.pop(task).result(), Exception):
+            raise prepared
+        with closing(prepared.opened), ExitStack() as stack:
+            claim = self._record.claim_for(prepared.name)
+            with writing(self._job.target):
+                try:
+                    stack.enter_context(claim.acquire(-1 if task.wait else 0))
+                except Timeout:
+                    return BUSY
+            stack.callback(_remove, Path(claim.lock_file))
+            return self._attack(task, prepared, progress)
+
+    def _prepare(self, task: Task) -> _Prepared | Exception:
+        """Open a video and start decoding it. An error is kept for that video's own turn."""
+        job, source = self._job, Path(task.video.path)
+        try:
+            *preferred, last = output_names(task.video, job.suffix)
+            for name in preferred:
+                with suppress(CannotHoldError):
+                    return self._open(source, name)
+            return self._open(source, last)
+        except Exception as error:
+            return error
+
+    def _open(self, source: Path, name: str) -> _Prepared:
+        job = self._job
+        # Whether an output may be replaced is judged later, under its claim.
+        one = Job(source, job.target / name, job.reading, job.encoding, overwrite=True)
+        opened = OpenJob(one, job.settings.comment())
+        return _Prepared(name, stamp(source), opened)
+
+    def _attack(self, task: Task, prepared: _Prepared, progress: OnProgress) -> Outcome:
+        video, record, target = task.video, self._record, self._job.target / prepared.name
+        if target.exists():
+            entries = record.journal.read().get(video.name, [])
+            state = record.state(video, prepared.name, self._fingerprint, entries)
+            if outcome := settle(self._job, video, *state):
+                return outcome
+        with writing(target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+
+        @contextmanager
+        def recorded(summary: Summary, finished: Path | None) -> Iterator[None]:
+            # Recorded first and renamed second, so that no kill leaves an output unaccounted for.
+            assert finished is not None
+            entry = {"status": "done", "name": prepared.name, "fingerprint": self._fingerprint}
+            files = {"input_file": prepared.input_file, "output_file": stamp(finished)}
+            with record.journal.lock:
+                record.journal.append(video.name, entry | files | plain(summary))
+                yield
+
+        summary = run_filter(
+            prepared.opened, self._attacker, self._panel, progress, publishing=recorded
+        )
+        return Outcome(video.path, str(target), "done", summary=plain(summary))
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
