@@ -1,0 +1,69 @@
+"""Test how easily video quality metrics are fooled. docs/python.md has examples."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from vqattack.api import Attack, compare, run_audit, score
+    from vqattack.audit.run import Audit
+    from vqattack.batch.work import Workers
+    from vqattack.errors import (
+        InputError,
+        MetricError,
+        OutputError,
+        UsageError,
+        VqattackError,
+        WeightsError,
+    )
+    from vqattack.media import Encoding, Reading
+    from vqattack.metrics.panel import Score
+    from vqattack.presets import Preset, Surrogate, load_preset
+    from vqattack.progress import Progress
+    from vqattack.scoring import Comparison
+    from vqattack.settings import VERSION as __version__
+    from vqattack.settings import Runtime
+    from vqattack.summary import Summary
+
+__all__ = [
+    "Attack",
+    "Audit",
+    "Comparison",
+    "Encoding",
+    "InputError",
+    "MetricError",
+    "OutputError",
+    "Preset",
+    "Progress",
+    "Reading",
+    "Runtime",
+    "Score",
+    "Summary",
+    "Surrogate",
+    "UsageError",
+    "VqattackError",
+    "WeightsError",
+    "Workers",
+    "__version__",
+    "compare",
+    "load_preset",
+    "run_audit",
+    "score",
+]
+
+# Loaded on first use, since some of these import torch, which takes seconds.
+_HOMES = {
+    "Audit": "audit.run",
+    "Comparison": "scoring",
+    "Score": "metrics.panel",
+    "Summary": "summary",
+    "Surrogate": "presets",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'vqattack' has no attribute '{name}'")
+    if name == "__version__":
+        return import_module("vqattack.settings").VERSION
+    home = "errors" if name.endswith("Error") else _HOMES.get(name, "api")
+    return getattr(import_module(f"vqattack.{home}"), name)

@@ -1,0 +1,215 @@
+"""The public functions. Each checks its arguments before it imports torch."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from vqattack.audit.grid import make_grid
+from vqattack.audit.run import Audit, AuditRun
+from vqattack.batch.scoring import ScoreJob
+from vqattack.batch.work import Workers
+from vqattack.errors import UsageError
+from vqattack.files import check_target, write_whole
+from vqattack.media import Encoding, Reading
+from vqattack.metrics import names
+from vqattack.metrics.names import MetricSpec, metric_name
+from vqattack.presets import DEFAULT, Preset, load_preset
+from vqattack.progress import OnProgress, Progress, ignore
+from vqattack.settings import Runtime, Settings
+
+if TYPE_CHECKING:
+    import numpy as np
+    from torch import Tensor
+
+    from vqattack.attacker import Attacker
+    from vqattack.metrics.panel import Score
+    from vqattack.scoring import Comparison
+    from vqattack.summary import Summary
+
+__all__ = ["Attack", "Progress", "compare", "run_audit", "score"]
+
+Location = str | os.PathLike[str]
+Frames = TypeVar("Frames", "Tensor", "np.ndarray[Any, Any]")
+
+_PICTURE_KINDS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+
+
+def _listed(value: object) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+class Attack:
+    """A preset, ready to attack any number of videos. Its models load once, on first use.
+
+    Any key of a preset can be given to override it, as in `Attack("inflate", eps="4/255")`.
+    """
+
+    def __init__(
+        self,
+        preset: str | Path | Preset = DEFAULT,
+        *,
+        seed: int = 0,
+        runtime: Runtime | None = None,
+        **changes: Any,
+    ) -> None:
+        self.settings = Settings(load_preset(preset).changed(**changes), seed, runtime or Runtime())
+        if steer := self.settings.preset.steer:
+            metric_name(steer)
+
+    @cached_property
+    def _attacker(self) -> "Attacker":
+        from vqattack.attacker import Attacker
+
+        return Attacker(self.settings)
+
+    def file(
+        self,
+        source: Location,
+        target: Location,
+        *,
+        metrics: MetricSpec | Sequence[MetricSpec] = (),
+        reading: Reading | None = None,
+        encoding: Encoding | None = None,
+        overwrite: bool = False,
+        progress: OnProgress = ignore,
+        stdout: int = 1,
+    ) -> "Summary":
+        """Attack a video, and measure what was written. A target of `-` is descriptor `stdout`."""
+        from vqattack.video.job import Job, OpenJob
+
+        wanted = _listed(metrics)
+        for metric in wanted:
+            metric_name(metric)
+        job = Job(
+            Path(source),
+            Path(target),
+            reading or Reading(),
+            encoding or Encoding(),
+            overwrite,
+            stdout,
+        )
+        with closing(OpenJob(job, self.settings.comment())) as opened:
+            from vqattack.metrics.panel import Panel
+            from vqattack.pipeline import run_filter
+
+            panel = Panel(wanted, self.settings.runtime) if wanted else None
+            return run_filter(opened, self._attacker, panel, progress)
+
+    def frames(self, frames: Frames, *, progress: OnProgress = ignore) -> Frames:
+        """Attack a clip of RGB frames, (N, 3, H, W) or (N, H, W, 3), as uint8 or in [0, 1]."""
+        from vqattack.arrays import attack_clip
+
+        return attack_clip(self._attacker, frames, progress)
+
+    def stream(
+        self, frames: Iterable[Frames], *, progress: OnProgress = ignore
+    ) -> Iterator[Frames]:
+        """Attack frames as they come, for as long as they come, one window behind."""
+        from vqattack.arrays import attack_arrays
+
+        return attack_arrays(self._attacker, frames, progress)
+
+
+def score(
+    video: Location,
+    metrics: MetricSpec | Sequence[MetricSpec] = names.DEFAULT,
+    *,
+    reference: Location | None = None,
+    reading: Reading | None = None,
+    runtime: Runtime | None = None,
+    progress: OnProgress = ignore,
+) -> "list[Score]":
+    """Score a video with each metric, in one decode."""
+    original = None if reference is None else Path(reference)
+    job = ScoreJob(_listed(metrics), runtime or Runtime(), reading or Reading(), original)
+    from vqattack.metrics.panel import Panel
+    from vqattack.scoring import score_video
+
+    return score_video(
+        Panel(job.metrics, job.runtime), Path(video), job.reading, original, progress
+    )
+
+
+def compare(
+    clean: Location,
+    attacked: Location,
+    metrics: MetricSpec | Sequence[MetricSpec] = names.DEFAULT,
+    *,
+    picture: Location | None = None,
+    overwrite: bool = False,
+    reading: Reading | None = None,
+    runtime: Runtime | None = None,
+    progress: OnProgress = ignore,
+) -> "Comparison":
+    """Return each metric's gain and the visible price; `picture` shows a frame of each video."""
+    videos, wanted = (Path(clean), Path(attacked)), _listed(metrics)
+    for metric in wanted:
+        metric_name(metric)
+    if picture is not None:
+        if Path(picture).suffix.lower() not in _PICTURE_KINDS:
+            raise UsageError(f"the picture must be a .png or .jpg file, not {picture}")
+        for video in videos:
+            check_target(video, Path(picture), overwrite=overwrite)
+    from vqattack.illustration import Snapshot
+    from vqattack.metrics.panel import Panel
+    from vqattack.scoring import compare_videos
+
+    panel, snapshot = Panel(wanted, runtime or Runtime()), Snapshot() if picture else None
+    result = compare_videos(panel, *videos, reading or Reading(), progress, on_frames=snapshot)
+    if picture and snapshot:
+        kind = _PICTURE_KINDS[Path(picture).suffix.lower()]
+        write_whole(Path(picture), snapshot.draw(result.gains, kind))
+    return result
+
+
+def run_audit(
+    clips: Location | Sequence[Location],
+    folder: Location,
+    metrics: MetricSpec | Sequence[MetricSpec] = (),
+    *,
+    attacks: str | Path | Preset | Sequence[str | Path | Preset] = (),
+    eps: str | float | Sequence[str | float] = (),
+    iters: int | Sequence[int] = (),
+    codecs: str | Sequence[str] = (),
+    protocol: str = "quick",
+    size: int | None = None,
+    seed: int = 0,
+    opinions: Location | None = None,
+    keep: bool = False,
+    afresh: bool = False,
+    shard: str | None = None,
+    reading: Reading | None = None,
+    runtime: Runtime | None = None,
+    workers: Workers | None = None,
+    progress: OnProgress = ignore,
+    on_estimate: Callable[[float], None] | None = None,
+) -> Audit:
+    """Run a grid of attacks on some clips, resuming what `folder` holds, and write its report.
+
+    `on_estimate` is told the likely seconds before the work starts, and may raise to stop it.
+    """
+    grid = make_grid(
+        protocol=protocol,
+        attacks=_listed(attacks),
+        eps=_listed(eps),
+        iters=_listed(iters),
+        codecs=_listed(codecs),
+        metrics=_listed(metrics),
+        reading=reading or Reading(),
+        size=size,
+        seed=seed,
+        runtime=runtime or Runtime(),
+    )
+    audit = AuditRun(
+        [Path(clip) for clip in _listed(clips)],
+        Path(folder),
+        grid,
+        opinions=None if opinions is None else Path(opinions),
+        keep=keep,
+        afresh=afresh,
+        shard=shard,
+    )
+    return audit.run(workers or Workers(), progress, on_estimate)

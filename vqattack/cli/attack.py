@@ -1,0 +1,173 @@
+"""`vqattack IN -o OUT`: the filter, for one video or many."""
+
+import os
+import sys
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from vqattack import sequences
+from vqattack.api import Attack
+from vqattack.batch.folder import Existing, FolderJob, FolderPlan
+from vqattack.cli import options as o
+from vqattack.cli.folders import preview_folder, run_folder
+from vqattack.cli.options import option
+from vqattack.cli.summary import show_summary
+from vqattack.cli.terminal import Meter, emit, results, say
+from vqattack.errors import OutputError, UsageError
+from vqattack.files import check_target
+from vqattack.media import PIPE, Encoding, Reading, key_values
+from vqattack.presets import DEFAULT
+
+_STDOUT_NAMES = ("-", "pipe:", "pipe:1", "/dev/stdout")
+
+
+def attack(
+    context: typer.Context,
+    inputs: Annotated[
+        list[str], typer.Argument(metavar="IN...", help="Videos, folders, or - for a pipe.")
+    ],
+    output: Annotated[
+        str | None, option("-o", "--output", metavar="OUT", help="A file, a folder, or -.")
+    ] = None,
+    preset: Annotated[
+        str,
+        option(
+            "--preset",
+            metavar="NAME|FILE",
+            help=f"The attack (default {DEFAULT}); see `vqattack presets`.",
+        ),
+    ] = DEFAULT,
+    eps: Annotated[
+        str | None, option("--eps", metavar="E", help="The budget (default 10/255).")
+    ] = None,
+    iters: Annotated[
+        int | None, option("--iters", metavar="N", help="Iterations for each window.")
+    ] = None,
+    window: Annotated[
+        int | None, option("--window", metavar="N", help="Frames optimised together.")
+    ] = None,
+    hide: Annotated[
+        float | None, option("--hide", metavar="0..1", help="Keep the change out of flat regions.")
+    ] = None,
+    survive: Annotated[
+        str | None,
+        option("--survive", metavar="CODEC", help="Aim at a later encode, such as libx264:crf=23."),
+    ] = None,
+    steer: Annotated[
+        str | None, option("--steer", metavar="METRIC", help="Query this metric's scores.")
+    ] = None,
+    queries: Annotated[
+        int | None, option("--queries", metavar="N", help="The most queries for a video.")
+    ] = None,
+    metrics: o.Metrics = None,
+    seed: o.Seed = 0,
+    frames: o.Frames = None,
+    video_size: o.VideoSize = None,
+    pixel_format: o.PixelFormat = None,
+    framerate: o.Framerate = None,
+    container: Annotated[
+        str | None,
+        option(
+            "-f", "--format", metavar="FORMAT", help="y4m, nut, matroska, mpegts, mp4, rawvideo..."
+        ),
+    ] = None,
+    encoder: Annotated[
+        str | None,
+        option("-c:v", "-vcodec", metavar="ENCODER", help="The encoder (default: a lossless one)."),
+    ] = None,
+    crf: Annotated[
+        float | None, option("--crf", "-crf", metavar="N", help="Encode lossily, at this CRF.")
+    ] = None,
+    enc: Annotated[
+        list[str] | None,
+        option("--enc", metavar="KEY=VALUE", help="An encoder option. Repeatable."),
+    ] = None,
+    pix_fmt: Annotated[
+        str | None, option("--pix-fmt", "-pix_fmt", metavar="F", help="The output's pixel format.")
+    ] = None,
+    device: o.Device = "auto",
+    precision: o.Precision = "auto",
+    compile: o.Compile = False,
+    weights: o.Weights = None,
+    jobs: o.Jobs = None,
+    devices: o.Devices = None,
+    shard: o.Shard = None,
+    scheduler: o.Scheduler = None,
+    dry_run: Annotated[bool, option("--dry-run", help="Show what would be done.")] = False,
+    overwrite: o.Overwrite = False,
+    never: Annotated[
+        bool, option("-n", help="Never replace; in a folder, skip what exists.")
+    ] = False,
+    quiet: o.Quiet = False,
+    json: o.Json = False,
+) -> None:
+    """Perturb a video, or a folder of them, within a budget."""
+    output = _checked_output(context, inputs, output)
+    if overwrite and never:
+        raise UsageError("give either -y or -n")
+    sources = [PIPE if name in ("pipe:", "pipe:0") else Path(name) for name in inputs]
+    target = PIPE if output in _STDOUT_NAMES else Path(output)
+    changes = {"eps": eps, "iters": iters, "window": window, "hide": hide}
+    changes |= {"survive": survive, "steer": steer, "queries": queries}
+    tool = Attack(
+        preset, seed=seed, runtime=o.runtime(device, weights, precision, compile), **changes
+    )
+    # Raw input needs a pixel format, and ffmpeg's users spell that one -pix_fmt as well.
+    if video_size and not pixel_format:
+        pixel_format, pix_fmt = pix_fmt, None
+    reading = Reading(frames, video_size, pixel_format, framerate)
+    encoder_options = key_values(enc or (), "--enc") | ({} if crf is None else {"crf": f"{crf:g}"})
+    encoding = Encoding(encoder, encoder_options, pix_fmt, container)
+
+    if len(sources) > 1 or sources[0].is_dir() or target.is_dir() or output.endswith(("/", os.sep)):
+        existing: Existing = "replace" if overwrite else "keep" if never else "refuse"
+        job = FolderJob(
+            target.absolute() if scheduler and target != PIPE else target,
+            tool.settings,
+            reading,
+            encoding,
+            metrics or (),
+            existing,
+        )
+        workers = o.workers(device, jobs, devices, scheduler)
+        plan = FolderPlan(
+            [s.absolute() if scheduler and s != PIPE else s for s in sources], job, shard
+        )
+        raise typer.Exit(preview_folder(plan, json) if dry_run else run_folder(plan, workers, json))
+    if jobs or devices or shard or scheduler:
+        raise UsageError("--jobs, --devices, --shard and --scheduler need an output folder")
+    if dry_run:
+        check_target(sources[0], target, overwrite=overwrite)
+        say(f"{sources[0]} -> {target}")
+        return
+    if target == PIPE and results().isatty():
+        raise OutputError("standard output is a terminal; pipe it somewhere, or give -o a file")
+    with Meter("frames") as meter:
+        summary = tool.file(
+            sources[0],
+            target,
+            metrics=metrics or (),
+            reading=reading,
+            encoding=encoding,
+            overwrite=overwrite,
+            progress=meter,
+            stdout=results().fileno(),
+        )
+    if json:
+        emit("summary", summary, file=sys.stderr if target == PIPE else None)
+    else:
+        show_summary(summary)
+
+
+def _checked_output(context: typer.Context, inputs: list[str], output: str | None) -> str:
+    first = Path(inputs[0])
+    commands = getattr(context.find_root().command, "commands", ())
+    missing = not first.suffix and not first.exists() and not sequences.is_sequence(first)
+    if missing and (close := get_close_matches(inputs[0], commands, n=1, cutoff=0.7)):
+        raise UsageError(f"there is no file '{first}'; did you mean `vqattack {close[0]} ...`?")
+    if not output:
+        raise UsageError("name the output with -o: a file, a folder, or - for a pipe")
+    return output

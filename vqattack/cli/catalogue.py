@@ -1,0 +1,85 @@
+"""`vqattack presets` and `vqattack models`."""
+
+from typing import Annotated
+
+import typer
+
+from vqattack.cli import options as o
+from vqattack.cli.options import option
+from vqattack.cli.terminal import emit, results, say, table
+from vqattack.errors import unknown
+from vqattack.models.table import MODELS, HubFile, rows_behind
+from vqattack.models.weights import cached, locate
+from vqattack.presets import DEFAULT, built_in, load_preset, preset_file
+from vqattack.threat import threat_model
+
+
+def presets(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME|FILE]", help="The one to show.")
+    ] = None,
+    json: o.Json = False,
+) -> None:
+    """List the built-in presets, or check and print one."""
+    found = [load_preset(each) for each in ([name] if name else built_in())]
+    if json:
+        for preset in found:
+            emit("preset", preset.model_dump(mode="json"), {"threat_model": threat_model(preset)})
+    elif name:
+        results().write(preset_file(name).read_text(encoding="utf-8-sig"))
+    else:
+        rows = [
+            (p.name, threat_model(p), p.description + " (default)" * (p.name == DEFAULT))
+            for p in found
+        ]
+        table(("preset", "threat model", "description"), rows)
+
+
+def models(
+    fetch: Annotated[
+        list[str] | None,
+        option(
+            "--fetch",
+            metavar="NAME",
+            help="Download a model's, or a preset's, weights. Repeatable.",
+        ),
+    ] = None,
+    json: o.Json = False,
+) -> None:
+    """List the models, with their sources and licences, or download some for offline use."""
+    results()
+    for name in dict.fromkeys(row for asked in fetch or () for row in _needed_by(asked)):
+        say(f"{name}: {locate(name, {}).path}")
+    if fetch:
+        return
+    rows = []
+    for row in MODELS.values():
+        path, source = cached(row), row.source
+        if json:
+            facts = {"name": row.name, "about": row.about, "taps": row.taps, "source": source.url}
+            emit("model", facts, {"licence": row.licence, "paper": row.paper, "cached": path})
+        hub = isinstance(source, HubFile)
+        place = source.url.split("/")[3:5]
+        rows.append(
+            (
+                row.name,
+                "yes" if path else "no",
+                row.licence,
+                ("hf:" if hub else "github:") + "/".join(place),
+            )
+        )
+    if not json:
+        table(("model", "cached", "licence", "source"), rows)
+
+
+def _needed_by(name: str) -> list[str]:
+    if name in MODELS:
+        return list(rows_behind(name))
+    if name not in built_in() and not name.endswith(".toml"):
+        raise unknown("model or preset", name, [*MODELS, *built_in()])
+    preset = load_preset(name)
+    return [
+        row
+        for each in (*(s.name for s in preset.surrogates), preset.steer or "")
+        for row in rows_behind(each)
+    ]

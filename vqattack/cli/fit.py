@@ -1,0 +1,41 @@
+"""`vqattack fit`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from vqattack.batch.discovery import find_videos
+from vqattack.cli import options as o
+from vqattack.cli.options import option
+from vqattack.cli.terminal import Meter, say
+from vqattack.files import check_target
+from vqattack.media import Reading
+
+
+def fit(
+    inputs: Annotated[list[Path], typer.Argument(metavar="IN...", help="Videos or folders.")],
+    output: Annotated[
+        Path, option("-o", "--output", metavar="FILE", help="The .safetensors file to write.")
+    ],
+    models: Annotated[
+        list[str] | None,
+        option("--model", metavar="NAME", help="A ResNet to fit (default: the open ones)."),
+    ] = None,
+    device: o.Device = "auto",
+    weights: o.Weights = None,
+    overwrite: o.Overwrite = False,
+    quiet: o.Quiet = False,
+) -> None:
+    """Fit the quality directions of inflate and deflate on your own videos."""
+    videos = [Path(video.path) for video in find_videos(inputs).videos]
+    for video in videos:
+        check_target(video, output, overwrite=overwrite)
+    from vqattack import fitting  # After the checks, since it imports torch.
+
+    with Meter("videos") as meter:
+        runtime = o.runtime(device, weights)
+        crops = fitting.fit_directions(
+            videos, output, models or fitting.MODELS, runtime, Reading(), meter
+        )
+    say(f"Wrote {output} from {crops} crops; name it as `directions` in a preset")
