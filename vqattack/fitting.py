@@ -79,10 +79,9 @@ def fit_directions(
     fitted = {}
     for (name, stage), values in rows.items():
         clean, *degraded = torch.stack(values).unbind(1)
-        # The floor keeps channels that hardly fire from dominating.
-        spread = fitted[key(name, stage, SPREAD)] = clean.std(0) + 0.2 * clean.std(0).mean() + 1e-4
+        # The floor keeps channels that hardly fire from dominating when steering.
+        fitted[key(name, stage, SPREAD)] = clean.std(0) + 0.2 * clean.std(0).mean() + 1e-4
         for what, worse in zip(DEGRADE, degraded, strict=True):
-            steps = F.normalize((clean - worse) / spread.sqrt(), dim=1)
-            fitted[key(name, stage, what)] = steps.mean(0)
+            fitted[key(name, stage, what)] = F.normalize(clean - worse, dim=1).mean(0)
     write_whole(target, save({name: value.half() for name, value in fitted.items()}))
     return crops

@@ -87,14 +87,14 @@ class Library:
                 self._networks[key] = load_foreign(surrogate.model, self.device, gradients=True)
         return self._networks[key]
 
-    def _build(self, surrogate: Surrogate, smooth: bool) -> nn.Module:
+    def build(self, surrogate: Surrogate, smooth: bool) -> nn.Module:
         name, weights = surrogate.name, self.runtime.weights
         if surrogate.objective == "quality":
             return load_pooled(name, surrogate.taps, weights, smooth=smooth, statistic=means)
         return load_network(name, surrogate.taps[0], weights, smooth=smooth)
 
     def _placed(self, surrogate: Surrogate, smooth: bool) -> nn.Module:
-        network = self._build(surrogate, smooth).to(self.device)
+        network = self.build(surrogate, smooth).to(self.device)
         # An image model's own score has slopes too uneven for float16's range.
         if surrogate.objective != "score" or MODELS[surrogate.name].family == "head":
             for part in network.modules():

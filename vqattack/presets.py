@@ -2,27 +2,19 @@
 
 import math
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
-
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    field_serializer,
-    model_validator,
-)
+from typing import Any, Literal
 
 from vqattack.errors import UsageError, reason, unknown
 from vqattack.media import Encoding
 from vqattack.models.table import MODELS, STAGES, model
+from vqattack.schema import build, check_fields, check_value, within
 
 DEFAULT = "resnet+clip"
-STEERING_QUERIES = 50
-Degradation = Literal["blur", "motion", "jpeg", "noise", "contrast", "dark"]
+STEERING_QUERIES, MOST_STEERING_QUERIES = 50, 2000
+DEGRADATIONS = ("blur", "motion", "jpeg", "noise", "contrast", "dark")
 _ENCODER_SPEEDS = {"ultrafast", "superfast", "veryfast", "faster", "medium"}
 _ENCODER_SPEEDS |= {"slow", "slower", "veryslow", "placebo"}
 
@@ -48,41 +40,55 @@ def format_eps(eps: float) -> str:
     return f"{eps * 255:.6g}/255"
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
-
-    def __init__(self, /, **values: Any) -> None:
-        for key in values:
-            if key not in type(self).model_fields:
-                raise unknown("key", key, type(self).model_fields)
-        try:
-            super().__init__(**values)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            if isinstance(cause := fault.get("ctx", {}).get("error"), UsageError):
-                raise cause from None
-            got = "" if fault["type"] == "missing" else f", not {fault['input']!r}"
-            raise UsageError(f"{fault['loc'][0]}: {fault['msg'].lower()}{got}") from None
-
-
-def _as_tuple(value: Any) -> Any:
+def _as_tuple(value: Any) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, list | tuple) else (value,)
 
 
-class Surrogate(_Table):
+@dataclass(frozen=True)
+class Surrogate:
     """A model whose gradient guides the attack."""
 
-    model: str | Callable[..., Any]
+    model: Callable[..., Any] | str
     """A row of the model table, `pyiqa:NAME`, `module:object`, or from Python a module itself."""
     objective: Literal["cosine", "quality", "score"] = "cosine"
-    tap: Annotated[tuple[str, ...], BeforeValidator(_as_tuple)] = ()
-    weight: float = Field(1.0, gt=0)
-    degradations: dict[Degradation, float] = Field(
-        {"blur": 1, "jpeg": 1, "noise": 0.5}, min_length=1
+    tap: Sequence[str] | str = ()
+    weight: float = within(0.001, 1000, 1.0)
+    degradations: Mapping[str, float] = field(
+        default_factory=lambda: {"blur": 1, "jpeg": 1, "noise": 0.5}
     )
     """For `quality`: the mix of degradations that the direction points away from."""
     directions: str | None = None
     """For `quality`: a file from `vqattack fit`, in place of the shipped one."""
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        if not callable(self.model):
+            check_value("model", self.model, str, None)
+        if not isinstance(self.degradations, Mapping) or not self.degradations:
+            raise UsageError("degradations must be a table, such as { blur = 1, jpeg = 1 }")
+        for name, weight in self.degradations.items():
+            if name not in DEGRADATIONS:
+                raise unknown("degradation", name, DEGRADATIONS)
+            check_value(name, weight, float, (-100, 100))
+        self._check_taps()
+
+    def _check_taps(self) -> None:
+        given = _as_tuple(self.tap)
+        if not self.built_in:
+            if given or self.objective == "quality":
+                raise UsageError(f"{self.name} has no taps; its whole output is used")
+            return
+        if not (offered := model(self.name).taps):
+            raise UsageError(f"{self.name} has no gradient, so it cannot be a surrogate")
+        for tap in (*given, *self.taps):
+            if tap not in offered:
+                raise unknown(f"tap of {self.name}", str(tap), offered)
+        if self.objective == "quality" and not set(self.taps) <= set(STAGES):
+            raise UsageError(f"the quality objective needs a ResNet's stages, not {self.label}")
+        if self.objective != "quality" and len(given) > 1:
+            raise UsageError(f"{self.name} can have only one tap with this objective")
+        if self.objective == "cosine" and self.taps == ("score",):
+            raise UsageError(f'a score has no cosine; give {self.name} objective = "score"')
 
     @property
     def name(self) -> str:
@@ -98,35 +104,20 @@ class Surrogate(_Table):
     def taps(self) -> tuple[str, ...]:
         if self.objective == "score":
             return ("score",)
-        return self.tap or (MODELS[self.name].taps[:1] if self.built_in else ())
+        return _as_tuple(self.tap) or (MODELS[self.name].taps[:1] if self.built_in else ())
 
     @property
     def label(self) -> str:
         return " ".join((self.name, *self.taps))
 
-    @field_serializer("model")
-    def _by_name(self, value: object) -> str:
-        return self.name
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.objective == "quality" and not (self.built_in and set(self.taps) <= set(STAGES)):
-            raise UsageError(f"the quality objective needs a ResNet's stages, not {self.label}")
-        if self.objective != "quality" and len(self.tap) > 1:
-            raise UsageError(f"{self.name} can have only one tap with this objective")
-        if not self.built_in:
-            return self
-        if not (offered := model(self.name).taps):
-            raise UsageError(f"{self.name} has no gradient, so it cannot be a surrogate")
-        for tap in (*self.tap, *self.taps):
-            if tap not in offered:
-                raise unknown(f"tap of {self.name}", tap, offered)
-        if self.objective == "cosine" and self.taps == ("score",):
-            raise UsageError(f'a score has no cosine; give {self.name} objective = "score"')
-        return self
+    def describe(self) -> dict[str, Any]:
+        table = vars(self) | {"model": self.name, "tap": list(self.taps)}
+        unused = () if self.objective == "quality" else ("degradations", "directions")
+        return {key: value for key, value in table.items() if key not in unused}
 
 
-class Preset(_Table):
+@dataclass(frozen=True, kw_only=True)
+class Preset:
     """An attack and its settings. docs/presets.md explains each key."""
 
     version: Literal[1] = 1
@@ -134,40 +125,43 @@ class Preset(_Table):
     description: str = ""
     attack: Literal["gradient", "ioi", "square", "attackvqa", "noise", "sharpen"] = "gradient"
     goal: Literal["raise", "lower"] = "raise"
-    eps: Annotated[float, BeforeValidator(parse_eps)] = 10 / 255
-    iters: int = Field(10, ge=1, le=10_000)
-    window: int | None = Field(None, ge=1, le=1024)
-    surrogates: Annotated[
-        tuple[Annotated[Surrogate, Field(strict=False)], ...], BeforeValidator(_as_tuple)
-    ] = ()
+    eps: float = within(0, 1, 10 / 255)
+    iters: int = within(1, 10_000, 10)
+    window: int | None = within(1, 1024, None)
+    surrogates: Sequence[Surrogate] = ()
     combine: Literal["turns", "sum", "weighted"] = "turns"
     step: Literal["adam", "sign"] = "adam"
-    rate: float = Field(0.25, gt=0, le=2)
+    rate: float = within(0.001, 2, 0.25)
     schedule: Literal["constant", "spread", "falling"] = "constant"
-    momentum: float = Field(0.9, ge=0, lt=1)
+    momentum: float = within(0, 0.999, 0.9)
     start: Literal["flat", "zero", "previous"] = "flat"
-    warm_up: int = Field(0, ge=0, le=10_000)
+    warm_up: int = within(0, 10_000, 0)
     temporal: Literal["rms", "printed", "none"] = "rms"
-    temporal_weight: float = Field(1.0, ge=0)
-    chroma: float = Field(1.0, ge=0, le=1)
-    shift: int = Field(0, ge=0, le=64)
+    temporal_weight: float = within(0, 1000, 1.0)
+    chroma: float = within(0, 1, 1.0)
+    shift: int = within(0, 64, 0)
     smooth_relu: bool = False
-    hide: float = Field(0.0, ge=0, le=1)
+    hide: float = within(0, 1, 0.0)
     survive: str | None = None
     steer: str | None = None
-    queries: int | None = Field(None, ge=1)
+    queries: int | None = within(1, 10**9, None)
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def __post_init__(self) -> None:
+        check_fields(self)
         if (self.attack in ("gradient", "ioi")) != bool(self.surrogates):
             needs = "takes no" if self.surrogates else "needs at least one entry in"
             raise UsageError(f"the {self.attack} attack {needs} [[surrogates]]")
         if self.attack == "ioi" and any(s.objective != "score" for s in self.surrogates):
             raise UsageError('the ioi attack needs surrogates with objective = "score"')
+        if self.hide and self.attack != "gradient":
+            raise UsageError(f"--hide works with gradient attacks, not {self.attack}")
         if self.survive is not None:
             Encoding.parse(self.survive)
             if self.attack not in ("gradient", "square", "attackvqa"):
                 raise UsageError(f"--survive has nothing to optimise in the {self.attack} attack")
+        self._check_queries()
+
+    def _check_queries(self) -> None:
         searches = self.attack in ("square", "attackvqa")
         if searches and not self.steer:
             raise UsageError(f"the {self.attack} attack needs a metric to query: give --steer")
@@ -175,20 +169,45 @@ class Preset(_Table):
             raise UsageError("--steer needs a preset with a quality direction, such as inflate")
         if self.queries and not self.steer:
             raise UsageError("--queries needs --steer")
-        return self
+        if self.attack == "gradient" and (self.queries or 0) > MOST_STEERING_QUERIES:
+            raise UsageError(f"steering can use at most {MOST_STEERING_QUERIES} queries")
 
     @property
     def query_cap(self) -> int | None:
         """The most queries for one video. The baselines have no cap unless one is given."""
-        return self.queries or (
-            STEERING_QUERIES if self.steer and self.attack == "gradient" else None
-        )
+        steering = self.steer and self.attack == "gradient"
+        return self.queries or (STEERING_QUERIES if steering else None)
 
     def changed(self, **values: Any) -> "Preset":
         """Return a copy with the given keys changed; a value of None changes nothing."""
         changes = {key: value for key, value in values.items() if value is not None}
-        merged: dict[str, Any] = dict(self) | {"eps": f"{self.eps!r}/1"} | changes
-        return Preset(**merged)
+        return build(Preset, vars(self) | _converted(changes))
+
+    def describe(self, *, defaults: bool = True) -> dict[str, Any]:
+        """Return the settings as plain data, with or without those that were left alone."""
+        usual = {} if defaults else {each.name: each.default for each in fields(self)}
+        table = {k: v for k, v in vars(self).items() if k not in usual or v != usual[k]}
+        table.pop("description", None)
+        return table | {"surrogates": [surrogate.describe() for surrogate in self.surrogates]}
+
+
+def _converted(values: dict[str, Any]) -> dict[str, Any]:
+    """Turn what a user writes for `eps` and `surrogates` into what a preset holds."""
+    if "eps" in values:
+        values["eps"] = parse_eps(values["eps"])
+    if "surrogates" in values:
+        values["surrogates"] = tuple(map(_surrogate, _as_tuple(values["surrogates"])))
+    return values
+
+
+def _surrogate(value: Any) -> Surrogate:
+    if isinstance(value, Surrogate):
+        return value
+    if not isinstance(value, Mapping):
+        return Surrogate(value)
+    for key in value.keys() & {each.name for each in fields(Preset)}:
+        raise UsageError(f"'{key}' belongs above the first [[surrogates]]")
+    return build(Surrogate, value)
 
 
 def built_in() -> dict[str, Path]:
@@ -221,7 +240,7 @@ def load_preset(name: "str | Path | Preset" = DEFAULT) -> Preset:
             if isinstance(surrogate, dict) and isinstance(surrogate.get("directions"), str):
                 surrogate["directions"] = str((path.parent / surrogate["directions"]).resolve())
         values.setdefault("name", path.stem)
-        return Preset(**values)
+        return build(Preset, _converted(values))
     except UnicodeDecodeError:
         raise UsageError(f"preset {path}: it is not UTF-8 text; save it as UTF-8") from None
     except (OSError, ValueError) as error:

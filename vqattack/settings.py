@@ -58,7 +58,9 @@ class Settings:
 
     def checkpoints(self) -> dict[str, dict[str, str]]:
         surrogates = self.preset.surrogates
-        names = [s.name for s in surrogates if s.built_in] + [self.preset.steer or ""]
+        # CLIP last: its download is long, and pointless if another file cannot be had.
+        names = sorted((s.name for s in surrogates if s.built_in), key=lambda name: name == "clip")
+        names.append(self.preset.steer or "")
         found = self.runtime.checkpoints(names)
         for surrogate in surrogates:
             if surrogate.directions and (path := Path(surrogate.directions)).is_file():
@@ -66,20 +68,28 @@ class Settings:
         return found
 
     def describe(self) -> dict[str, Any]:
-        preset = self.preset.model_dump(mode="json", exclude={"description"})
-        return {"preset": preset, "seed": self.seed, "precision": self.runtime.precision}
+        return {
+            "preset": self.preset.describe(),
+            "seed": self.seed,
+            "precision": self.runtime.precision,
+        }
 
     def identity(self) -> list[Any]:
         """Return what must be unchanged, beside the weights, for an earlier result to stand."""
         preset = self.preset
         code = [s.model for s in preset.surrogates if not s.built_in] + [preset.steer or ""]
         # Without the defaults, so that a key added in a later release outdates nothing.
-        keys = preset.model_dump(mode="json", exclude={"description"}, exclude_defaults=True)
+        keys = preset.describe(defaults=False)
         return [keys, self.seed, self.runtime.precision, [code_identity(spec) for spec in code]]
 
     def comment(self) -> str:
         """Return the tag that marks an output as perturbed."""
         preset = self.preset
-        values = {"preset": preset.name, "eps": format_eps(preset.eps), "iters": preset.iters}
-        values |= preset.model_dump(include={"window", "survive", "queries"}, exclude_none=True)
+        values: dict[str, Any] = {
+            "preset": preset.name,
+            "eps": format_eps(preset.eps),
+            "iters": preset.iters,
+        }
+        extras = {"window": preset.window, "hide": preset.hide, "survive": preset.survive}
+        values |= {k: v for k, v in (extras | {"queries": preset.query_cap}).items() if v}
         return f"Perturbed by vqattack {VERSION}: {json.dumps(values | {'seed': self.seed})}"

@@ -6,13 +6,13 @@ The threads are daemons, unlike an executor's: one may be stuck on a silent pipe
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
 
-_PATIENCE_SECONDS = 2.0
+_PATIENCE_SECONDS, _IDLE_SECONDS = 1.0, 0.2
 
 
 class Worker:
@@ -52,10 +52,13 @@ class Worker:
 
 
 class ReadAhead(Generic[Item]):
-    """Iterates on a thread of its own, at most `depth` items ahead of the caller."""
+    """Iterates on a thread of its own, at most `depth` items ahead of the caller.
 
-    def __init__(self, items: Iterable[Item], depth: int) -> None:
-        self._items = iter(items)
+    `idle` is called now and then while the caller waits, and may raise to end the wait.
+    """
+
+    def __init__(self, items: Iterable[Item], depth: int, idle: Callable[[], None]) -> None:
+        self._items, self._idle = iter(items), idle
         self._worker = Worker()
         self._ahead = [self._request() for _ in range(depth)]
 
@@ -63,7 +66,11 @@ class ReadAhead(Generic[Item]):
         return self._worker.submit(lambda: next(self._items, None))
 
     def __iter__(self) -> Iterator[Item]:
-        while (item := self._ahead.pop(0).result()) is not None:
+        while True:
+            while not wait(self._ahead[:1], _IDLE_SECONDS).done:
+                self._idle()
+            if (item := self._ahead.pop(0).result()) is None:
+                return
             self._ahead.append(self._request())
             yield item
 

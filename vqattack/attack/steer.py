@@ -17,11 +17,11 @@ from vqattack.attack.gradient import Shares, gradient_attack, optimise, starting
 from vqattack.attack.objectives import Direction
 from vqattack.attack.windows import Run, Window
 
-EXPLORATION = (2.0, 0.7)
+EXPLORATION = (2.5, 0.8)
 """The length of the random part of a direction, at the first query and at the last."""
-RIDGE = 0.2
-PRIOR = 1.0
-STEPS = 4
+STEPS, RATE = 6, 0.5
+"""For each query, from the best δ so far: large steps, so that a new direction shows."""
+RIDGE, PRIOR = 0.2, 0.4
 
 
 def steered_attack(run: Run, windows: Iterable[Window]) -> Iterator[tuple[Window, Delta]]:
@@ -70,7 +70,7 @@ def _believed(prior: Tensor, changes: Tensor, scores: Tensor) -> Tensor:
     if len(scores) < 4 or not scores.std() > 0:
         return prior
     scores = (scores / scores.std()).float()
-    # The prior is given the slope at which it would explain all of the scores' spread.
+    # The prior is given the slope at which it would explain that share of the scores' spread.
     slope = PRIOR / (changes @ prior).std().clamp_min(1e-9)
     return _unit(slope * prior + _ridge(changes, scores - slope * changes @ prior))
 
@@ -80,7 +80,9 @@ def _steer(run: Run, window: Window) -> Shares:
     budget, space, queries = run.budget, _Space(run), run.preset.query_cap or 0
     frame = window[len(window) // 2 :][:1]
     held = Window(0, [plane.expand(len(window), -1, -1) for plane in frame.planes], budget)
-    probe = replace(run, codec=None, tick=lambda _: run.tick(0))
+    probe = replace(
+        run, preset=replace(run.preset, rate=RATE), codec=None, tick=lambda _: run.tick(0)
+    )
     clean, belief = space.features(frame.rgb), space.prior
     best = starting_shares(run, 1, None)
     changes: list[Tensor] = []

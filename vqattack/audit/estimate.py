@@ -76,12 +76,10 @@ def _step_seconds(
 ) -> float:
     if cell.preset.attack != "gradient":
         return 0.0
-    once = cell.preset.model_copy(update={"iters": 1, "warm_up": 0, "steer": None, "eps": 0.04})
+    once = replace(cell.preset, iters=1, warm_up=0, steer=None, queries=None, eps=0.04)
     run = attacker(cell._replace(preset=once)).start(clip)
     planes = [picture.planes for picture in pictures]
-    return (
-        _seconds(lambda: list(attacked(replace(run), planes))) / 1.5
-    )  # It had clean features too.
+    return _seconds(lambda: list(attacked(run, planes))) / 1.5  # It had clean features too.
 
 
 def _attack_seconds(preset: Preset, frames: float, step: float, scoring: float) -> float:

@@ -100,9 +100,7 @@ class Grid:
     def checkpoints(self) -> dict[str, dict[str, str]]:
         found = self.runtime.checkpoints(self.metric_names)
         for attack in self.attacks:
-            found |= Settings(
-                attack.model_copy(update={"steer": None}), 0, self.runtime
-            ).checkpoints()
+            found |= Settings(attack, 0, self.runtime).checkpoints()
         return found
 
     def keys(self) -> tuple[str, list[str]]:
@@ -116,7 +114,7 @@ class Grid:
 
     def describe(self) -> dict[str, Any]:
         return {
-            "attacks": [attack.model_dump(mode="json") for attack in self.attacks],
+            "attacks": [attack.describe() for attack in self.attacks],
             "eps": list(self.eps),
             "iters": list(self.iters),
             "codecs": list(self.codecs),

@@ -1,5 +1,6 @@
 """Attacking a folder: what to do, what is done already, and the run itself."""
 
+import os
 import posixpath
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -103,6 +104,7 @@ class FolderPlan:
         found = find_videos(inputs, exclude=job.target)
         self.others = found.others
         self._names = self._choose_names(found.videos)
+        _refuse_landing_on_inputs(job, found.videos)
         self._fingerprint = job.fingerprint()
         self.settled: list[Outcome] = []
         self.todo: list[Video] = []
@@ -184,6 +186,22 @@ def _check_paths(inputs: Sequence[Path], target: Path) -> None:
             raise UsageError(
                 f"the output folder {target} holds the inputs, which are never replaced"
             )
+
+
+def _identity(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _refuse_landing_on_inputs(job: FolderJob, videos: Sequence[Video]) -> None:
+    inputs = {_identity(video.path) for video in videos} - {None}
+    for video in videos:
+        for name in output_names(video, job.suffix):
+            if _identity(output := f"{job.target}/{name}") in inputs:
+                raise UsageError(f"{output} is one of the inputs, which are never replaced")
 
 
 def _start(

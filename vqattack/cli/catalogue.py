@@ -24,7 +24,11 @@ def presets(
     found = [load_preset(each) for each in ([name] if name else built_in())]
     if json:
         for preset in found:
-            emit("preset", preset.model_dump(mode="json"), {"threat_model": threat_model(preset)})
+            emit(
+                "preset",
+                preset.describe(),
+                {"description": preset.description, "threat_model": threat_model(preset)},
+            )
     elif name:
         results().write(preset_file(name).read_text(encoding="utf-8-sig"))
     else:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -22,7 +21,7 @@ def key(model: str, stage: str, what: str) -> str:
 
 
 def load_direction(
-    path: Path, model: str, stages: Sequence[str], degradations: Mapping[Any, float]
+    path: Path, model: str, stages: Sequence[str], degradations: Mapping[str, float]
 ) -> tuple[Tensor, Tensor]:
     """Return the direction away from a mix of degradations, and each channel's spread."""
     try:
@@ -36,5 +35,4 @@ def load_direction(
         raise WeightsError(f"cannot read the directions in {path}: {reason(error)}") from error
     except KeyError as error:
         raise WeightsError(f"{path} has no direction {error}; make one with vqattack fit") from None
-    parts = [F.normalize(m.sum(0) / s.sqrt(), dim=0) for m, s in zip(mixes, spreads, strict=True)]
-    return torch.cat(parts), torch.cat(spreads)
+    return torch.cat([F.normalize(mix.sum(0), dim=0) for mix in mixes]), torch.cat(spreads)

@@ -10,8 +10,6 @@ from functools import cache
 from http.client import HTTPException
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 from vqattack.errors import WeightsError, reason
 from vqattack.files import sha256, write_whole
 from vqattack.models.table import PYIQA, HubFile, Model, WebFile, model
@@ -54,7 +52,7 @@ def cached(row: Model) -> Path | None:
     """Return the local copy of a model's published weights, without using the network."""
     source = row.source
     folders = [Path(folder) for folder in [os.environ.get(FOLDER_VARIABLE)] if folder]
-    folders.append(user_cache_path("vqattack"))
+    folders.append(_own_cache())
     if isinstance(source, HubFile) and source.repository == PYIQA:
         folders.append(Path(os.environ.get("TORCH_HOME", _torch_home())) / "hub" / "pyiqa")
     for folder in folders:
@@ -68,6 +66,12 @@ def cached(row: Model) -> Path | None:
     return None
 
 
+def _own_cache() -> Path:
+    from platformdirs import user_cache_path
+
+    return user_cache_path("vqattack")
+
+
 def _torch_home() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")) / "torch"
 
@@ -77,7 +81,7 @@ def _download(row: Model) -> Path:
     try:
         return _from_hub(source) if isinstance(source, HubFile) else _from_web(source)
     except (OSError, HTTPException, ValueError, RuntimeError) as error:
-        folder = os.environ.get(FOLDER_VARIABLE) or user_cache_path("vqattack")
+        folder = os.environ.get(FOLDER_VARIABLE) or _own_cache()
         optional = isinstance(source, HubFile) and source.repository == PYIQA
         raise WeightsError(
             f"cannot download {source.local_name} for {row.name} ({reason(error)[:60]}); "
@@ -100,7 +104,8 @@ def _from_web(source: WebFile) -> Path:
         data = response.read()
     if source.sha256 not in (None, hashlib.sha256(data).hexdigest()):
         raise ValueError("the download's checksum is wrong")
-    path = user_cache_path("vqattack", ensure_exists=True) / source.local_name
+    path = _own_cache() / source.local_name
+    path.parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, data)
     return path
 

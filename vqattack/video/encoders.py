@@ -12,7 +12,7 @@ from av.video.reformatter import ColorRange, Colorspace
 
 from vqattack.errors import UsageError, reason, unknown
 from vqattack.media import Encoding
-from vqattack.video import pixels
+from vqattack.video import log, pixels
 from vqattack.video.traits import UNTAGGED, Traits
 
 # Fastest and most widely read first. Lossless noise barely compresses, so slow presets gain little.
@@ -78,7 +78,11 @@ class Encoder:
         if traits.display_matrix:
             stream.set_display_matrix(traits.display_matrix)
         context.options = self._all_options(traits)
-        context.open()
+        with log.verbose_capture() as messages:
+            context.open()
+        for *_, text in messages:  # A mistake inside x264-params and its like is only logged.
+            if text.startswith(("Error parsing option", "Unknown option", "Invalid value for")):
+                raise UsageError(f"{self.name}: {text.strip()}")
         for key in context.options.keys() & self.options.keys():  # What the encoder left unread.
             known = context.supported_options
             names = [option.name for option in (*known.private, *known.generic)]

@@ -40,7 +40,7 @@ class OpenJob:
         layout = self.source.layout
         self.depth = max(min(_PIXELS_AHEAD // (layout.width * layout.height), _FRAMES_AHEAD), 1)
         """How many frames may wait to be attacked, and how many to be encoded."""
-        self.frames = self.source.frames(ahead=self.depth)
+        self.frames = self.source.frames(self.depth, self.sink.check_reader)
 
     def close(self) -> None:
         self.source.close()

@@ -1,7 +1,7 @@
 """Reading a video as frames, with the packets of its other streams alongside."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -189,9 +189,9 @@ class Source:
         with self._failing():
             yield from self._rest
 
-    def frames(self, ahead: int = 2) -> Iterator[Frame]:
+    def frames(self, ahead: int = 2, idle: Callable[[], None] = lambda: None) -> Iterator[Frame]:
         """Start decoding on another thread, at most `ahead` frames ahead. Call this once."""
-        self._ahead = ReadAhead(self._remaining(), ahead)
+        self._ahead = ReadAhead(self._remaining(), ahead, idle)
         return chain([self.first], self._ahead)
 
     def close(self) -> None:

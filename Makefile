@@ -1,0 +1,22 @@
+PYTHON ?= python3
+BIN := .venv/bin
+IN ?= demo/clean.mkv
+
+.PHONY: demo test
+
+demo: .venv/installed
+	mkdir -p demo
+	$(BIN)/python -m vqattack.demo demo/clean.mkv
+	$(BIN)/vqattack "$(IN)" -o demo/attacked.mkv -y $(ARGS)
+
+test: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/pytest $(ARGS)
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
