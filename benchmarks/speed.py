@@ -113,7 +113,8 @@ class Suites:
         python = (time.perf_counter() - started) / len(frames)
         print(f"fast, 800 frames of 320x180: file {file.per_frame * 1000:.1f} ms a frame")
         print(
-            f"pipe {pipe.per_frame / file.per_frame:.2f} of that, array {python / file.per_frame:.2f}"
+            f"pipe {pipe.per_frame / file.per_frame:.2f} of that, "
+            f"array {python / file.per_frame:.2f}"
         )
         print(f"100 clips of 8 frames: {many.wall / file.wall:.2f} of that, start-up included")
         print(f"peak memory: {short.peak_gib:.2f} GiB for 80 frames, {file.peak_gib:.2f} for 800")
@@ -128,9 +129,7 @@ class Suites:
             print(f"vqattack {words}: {timed([*COMMAND, *words.split()]).wall:.2f} s")
         imports = timed([sys.executable, "-c", "import av, torch, timm, open_clip"]).wall
         run = self._attack(self._clip(180, 1), "--iters", "1")
-        print(
-            f"libraries alone {imports:.1f} s; a run's start and exit {run.wall - run.per_frame:.1f} s"
-        )
+        print(f"imports {imports:.1f} s; a run's start and exit {run.wall - run.per_frame:.1f} s")
 
     def codecs(self) -> None:
         run = self._attack(self._clip(1080, 100, "mp4"), "--preset", "noise")

@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -32,7 +33,11 @@ def run(*args, code=0, **options):
 
 
 def start(*args, **options):
-    return subprocess.Popen([*COMMAND, *map(str, args)], stderr=subprocess.PIPE, **options)
+    def heed_ctrl_c():  # A shell's background jobs inherit it as ignored.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    command = [*COMMAND, *map(str, args)]
+    return subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=heed_ctrl_c, **options)
 
 
 def json_lines(data):

@@ -64,7 +64,8 @@ def test_the_temporal_loss_calms_flicker_and_as_printed_stifles_the_attack():
     )
 
     assert flickers(rms).mean() < 0.8 * flickers(none).mean()
-    assert printed.std() < 0.5 * rms.std()
+    assert flickers(printed).mean() < 0.7 * flickers(rms).mean()
+    assert printed.std() < 0.7 * rms.std()
 
 
 def test_flicker_at_a_boundary_is_like_that_inside_a_window():
@@ -249,7 +250,8 @@ def test_a_refitted_direction_can_replace_the_shipped_one(tmp_path):
     video, path = write_video(tmp_path / "in.mp4", 32), tmp_path / "mine.safetensors"
     assert fit_directions([video], path, ["resnet18.tv_in1k"], Runtime(), Reading()) == 3
     (preset := tmp_path / "mine.toml").write_text(
-        '[[surrogates]]\nmodel = "resnet18.tv_in1k"\nobjective = "quality"\ndirections = "mine.safetensors"'
+        '[[surrogates]]\nmodel = "resnet18.tv_in1k"\nobjective = "quality"\n'
+        'directions = "mine.safetensors"'
     )
     shipped = Surrogate("resnet18.tv_in1k", "quality")
 

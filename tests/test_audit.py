@@ -255,7 +255,8 @@ CLIPS = ["a.mp4", "sub/café.mp4", "1234.mkv"]
     "text",
     [
         "name,mos\na.mp4,1.5\nsub/café.mp4,2\n1234.mkv,3.25\nother.mp4,9\n",
-        "\ufeffMy study;;\r\n\r\nFile;Std;MOS \r\nA.MP4;0,1;1,5\r\n;;\r\nsub\\café.mp4;0,2;2\r\n1234;0,3;3,25\r\n",
+        "\ufeffMy study;;\r\n\r\nFile;Std;MOS \r\nA.MP4;0,1;1,5\r\n"
+        ";;\r\nsub\\café.mp4;0,2;2\r\n1234;0,3;3,25\r\n",
         'sep=,\n"mos","video"\n"1,5", a\n2,cafe\u0301\n"3,25",C:\\clips\\1234.mkv\n',
         "a\t1.5\rcafé\t2\r1234\t3.25",
     ],

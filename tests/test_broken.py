@@ -125,7 +125,7 @@ def test_a_playlist_opens_neither_files_nor_the_network(tmp_path, name):
         (Encoding(options={"presett": "slow"}), "did you mean 'preset'"),
         (Encoding(options={"preset": "slwo"}), "slwo"),
         (Encoding(options={"x264-params": "bfames=2"}), "bfames"),
-        (Encoding("libx246"), "did you mean 'libx264'"),
+        (Encoding("libx264x"), "did you mean 'libx264'"),
         (Encoding("aac"), "not a video encoder"),
         (Encoding(pixel_format="yuv421p"), "unknown pixel format"),
         (Encoding(container="mpx"), "unknown format"),

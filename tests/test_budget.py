@@ -1,4 +1,4 @@
-"""The promise: FFmpeg finds no sample moved by more than ε and rounding, and no frame moved in time."""
+"""The promise: FFmpeg finds no sample moved by more than ε and rounding, and no time moved."""
 
 import random
 
@@ -61,8 +61,9 @@ def test_the_budget_alone_tames_any_change(tmp_path, seed):
         changed = budget.apply(upload([frame.picture.planes], CPU), delta)
         planar = pixels.to_planar(frame.decoded)
         pixels.fill(planar, download(changed, video.layout)()[0])
+        most = 12 if video.layout.depth == 8 else 13  # FFmpeg rounds deep planes to 8 bits first.
 
-        assert 5 <= np.abs(pixels.to_rgb(planar).astype(int) - frame.picture.rgb).max() <= 12
+        assert 5 <= np.abs(pixels.to_rgb(planar).astype(int) - frame.picture.rgb).max() <= most
 
 
 @pytest.mark.parametrize("matrix", [1, 2, 4, 6, 7, 9])

@@ -161,7 +161,7 @@ def test_the_summary_for_people_and_the_bar_on_a_terminal(clip, tmp_path):
     [
         ("clip.mp4 -o out.mp4 --eps 10", 2, "write 10/255"),
         ("clip.mp4 -o out.mp4 --itres 3", 2, "--iters"),
-        ("clip.mp4 -o out.mp4 --iters many", 2, "many"),
+        ("clip.mp4 -o out.mp4 --iters many", 2, "--iters"),
         ("clip.mp4 -o out.mp4 --preset inflat", 2, "did you mean 'inflate'"),
         ("clip.mp4 -o out.mp4 --weights spaq", 2, "KEY=VALUE"),
         ("clip.mp4 -o out.mp4 --metric vfsa", 2, "did you mean 'vsfa'"),

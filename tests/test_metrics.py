@@ -16,7 +16,8 @@ from vqattack.metrics.texture import grey, texture
 from vqattack.models.networks import load_pooled
 from vqattack.models.resnet import Pooled
 
-PRINT_SIZE = f"cmd:{shlex.quote(sys.executable)} -c 'import os, sys; print(\"hello\"); print(os.path.getsize(sys.argv[1]))'"
+SCRIPT = "import os, sys; print('hello'); print(os.path.getsize(sys.argv[1]))"
+PRINT_SIZE = "cmd:" + shlex.join([sys.executable, "-c", SCRIPT])
 
 
 @pytest.fixture

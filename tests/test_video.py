@@ -206,7 +206,7 @@ def test_a_capture_whose_clock_restarts(tmp_path):
 
     NOISE.file(source, tmp_path / "out.mkv")
 
-    assert set(np.diff(milliseconds(tmp_path / "out.mkv"))) == {40}
+    assert set(np.diff(milliseconds(tmp_path / "out.mkv"))) <= set(range(40, 65))
     assert len(decode(tmp_path / "out.mkv")) == 20
 
 

@@ -1,16 +1,18 @@
 """Fitting quality directions on any videos. It needs no labels and no target metric."""
 
+import io
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import torch
+from PIL import Image
 from safetensors.torch import save
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.transforms.v2 import functional as vision
 
 from vqattack.attack.filters import blur
 from vqattack.errors import InputError, UsageError
@@ -28,10 +30,19 @@ from vqattack.video.source import Source
 MODELS = ("resnet18.tv_in1k", "resnet18.a1_in1k", "resnet50.a1_in1k")
 CROPS_PER_VIDEO, FRAME_STEP, CROP = 16, 15, (272, 480)
 
+
+def _jpeg(frame: Tensor) -> Tensor:
+    file = io.BytesIO()
+    Image.fromarray((frame[0] * 255).round().byte().permute(1, 2, 0).numpy()).save(
+        file, "JPEG", quality=12
+    )
+    return torch.from_numpy(np.array(Image.open(file))).permute(2, 0, 1)[None] / 255
+
+
 DEGRADE: dict[str, Callable[[Tensor], Tensor]] = {
     "blur": lambda x: blur(x, 1.5),
     "motion": lambda x: F.avg_pool2d(F.pad(x, (5, 5, 0, 0), mode="replicate"), (1, 11), 1),
-    "jpeg": lambda x: vision.jpeg((x * 255).round().byte(), 12) / 255,
+    "jpeg": _jpeg,
     "noise": lambda x: x + 0.04 * torch.randn_like(x),
     "contrast": lambda x: x.mean() + 0.6 * (x - x.mean()),
     "dark": lambda x: 0.4 * x,

@@ -62,6 +62,8 @@ class Layout:
     """The shares of red and blue in luma."""
     full_range: bool = True
     interlaced: bool = False
+    planar: bool = True
+    """Whether the source keeps each plane apart, unlike NV12 for one."""
     orientation: Orientation = Orientation()
 
     @property
@@ -74,7 +76,7 @@ class Layout:
         if self.subsampling == (1, 1):
             return 0
         even = self.width % 2 == 0 and self.height % 2 == 0
-        repeats = even and self.depth == 8 and self.subsampling in ((2, 2), (1, 2))
+        repeats = even and self.planar and self.depth == 8 and self.subsampling in ((2, 2), (1, 2))
         # Each field takes every other chroma row.
         fields = self.interlaced and self.subsampling[0] > 1
         return (not repeats) + fields

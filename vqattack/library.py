@@ -22,7 +22,7 @@ from vqattack.presets import Preset, Surrogate
 from vqattack.settings import Runtime
 
 # Pixels in one pass through a network: a CPU is fastest when its cache holds them.
-_BATCH_PIXELS = {"cpu": 960 * 540, "cuda": 8 * 1920 * 1080, "mps": 1920 * 1080}
+_BATCH_PIXELS, _CUDA_BATCH_PIXELS = 960 * 540, 8 * 1920 * 1080
 _RESIZING_BATCH = 16
 
 
@@ -44,7 +44,8 @@ class Library:
     def _objective(self, preset: Preset, surrogate: Surrogate, layout: Layout) -> Objective:
         network = self._network(surrogate, preset.smooth_relu)
         foreign = network if isinstance(network, Foreign) else None
-        batch = max(_BATCH_PIXELS[self.device.type] // (layout.width * layout.height), 1)
+        pixels = _CUDA_BATCH_PIXELS if self.device.type == "cuda" else _BATCH_PIXELS
+        batch = max(pixels // (layout.width * layout.height), 1)
         if surrogate.name in ("clip", "nima"):
             batch = _RESIZING_BATCH
         if foreign and surrogate.objective == "score":

@@ -78,6 +78,9 @@ class Record:
                 ):
                     with suppress(Timeout, OSError), self.claim(parent, match["owner"]).acquire(0):
                         path.unlink()
+        for path in (self.folder / CLAIMS_NAME).glob("*"):
+            with suppress(Timeout, OSError), FileLock(path).acquire(0):
+                path.unlink()
 
     def tidy(self) -> None:
         def best(entries: list[Entry]) -> Entry:

@@ -93,7 +93,10 @@ def is_full_range(frame: av.VideoFrame) -> bool:
 def to_planar(frame: av.VideoFrame) -> av.VideoFrame:
     if frame.format.name.startswith("yuvj"):
         frame.color_range = ColorRange.JPEG
-    return convert(frame, planar(frame.format.name))
+    name = planar(frame.format.name)
+    if frame.format.is_rgb and min(part.bits for part in frame.format.components) < 8:
+        frame = convert(frame, "rgb24")  # Going straight to planes widens the bits differently.
+    return convert(frame, name)
 
 
 def views(frame: av.VideoFrame) -> Planes:
@@ -137,6 +140,7 @@ def layout_of(frame: av.VideoFrame, orientation: Orientation) -> Layout:
         _LUMA_WEIGHTS.get(frame.colorspace, _BT601),
         is_full_range(frame),
         bool(frame.interlaced_frame),
+        len(frame.planes) >= 3,
         orientation,
     )
 

@@ -20,7 +20,7 @@ from vqattack.media import PIPE, Encoding, Reading
 from vqattack.video import pixels
 from vqattack.video.encoders import Encoder, chosen_encoder, lossless_encoders, refusal
 from vqattack.video.source import Source
-from vqattack.video.traits import Traits, read_traits
+from vqattack.video.traits import Traits, read_traits, through_filter
 
 FRAME_COUNTING = ("yuv4mpegpipe", "rawvideo", "image2")
 """Containers that keep a rate but no timestamps."""
@@ -73,19 +73,19 @@ class Plan:
         stream.disposition = source.stream.disposition
         return stream
 
-    def rehearse(self, source: Source) -> Outcome:
+    def rehearse(self, source: Source, sample: av.VideoFrame) -> Outcome:
         file = io.BytesIO()
         with self.open(file, source) as container:
             stream = self.add_video(container, source)
-            frame = self.encoder.prepare(source.first.decoded, source.traits)
+            frame = self.encoder.prepare(sample, source.traits)
             # Three frames, since a transport stream with one is too short to be recognised.
             for pts in range(3 if self.muxer.startswith("mpeg") else 1):
                 frame.pts, frame.time_base = pts, 1 / source.rate
                 container.mux(stream.encode(frame))
             container.mux(stream.encode(None))
-        return self._read_back(with_aspect(file.getvalue(), source.traits.aspect), source)
+        return self._read_back(with_aspect(file.getvalue(), source.traits.aspect), source, sample)
 
-    def _read_back(self, data: bytes, source: Source) -> Outcome:
+    def _read_back(self, data: bytes, source: Source, sample: av.VideoFrame) -> Outcome:
         layout, raw = source.layout, self.muxer == "rawvideo"
         size = f"{layout.width}x{layout.height}"
         with av.open(
@@ -106,19 +106,34 @@ class Plan:
             if source.container.chapters() and self.muxer not in (*MP4_FAMILY, "matroska", "webm"):
                 lost += [] if copy.chapters() else ["the chapters"]
         exact = traits.pixel_format == source.traits.pixel_format and all(
-            map(np.array_equal, pixels.views(pixels.to_planar(frame)), source.first.picture.planes)
+            map(np.array_equal, pixels.views(pixels.to_planar(frame)), pixels.views(sample))
         )
         if traits.pixel_format != source.traits.pixel_format:
             lost.append(f"the pixel format ({source.traits.pixel_format})")
-        elif exact and not lost and _reads_differently(source.first.decoded, frame):
+        elif (
+            exact
+            and not lost
+            and _reads_differently(source.first.decoded.format.name, sample, frame)
+        ):
             lost.append(f"the packing ({source.first.decoded.format.name})")
         return Outcome(traits, decoder, frame.format.name, exact, lost)
 
 
-def _reads_differently(original: av.VideoFrame, copy: av.VideoFrame) -> bool:
-    """FFmpeg turns the same samples into different RGB when they are packed differently."""
-    repacked = original.format.name != copy.format.name
-    return repacked and not np.array_equal(pixels.to_rgb(original), pixels.to_rgb(copy))
+def _reads_differently(packing: str, sample: av.VideoFrame, copy: av.VideoFrame) -> bool:
+    """FFmpeg turns the same YUV samples into different RGB when they are packed differently."""
+    if packing == copy.format.name or pixels.components(copy.format).subsampling == (1, 1):
+        return False
+    return not np.array_equal(pixels.to_rgb(pixels.convert(sample, packing)), pixels.to_rgb(copy))
+
+
+def _sample(source: Source, *, noisy: bool) -> av.VideoFrame:
+    """Return the first frame as planes. A flat one could hide that an encoder is not exact."""
+    frame = pixels.to_planar(through_filter(source.first.decoded, "null"))
+    if noisy:
+        random, peak = np.random.default_rng(0), source.layout.peak
+        planes = source.first.picture.planes
+        pixels.fill(frame, tuple(random.integers(0, peak, p.shape, p.dtype, True) for p in planes))
+    return frame
 
 
 def with_aspect(data: bytes, aspect: Fraction) -> bytes:
@@ -185,7 +200,7 @@ def make_plan(
         flags = plan.muxer_options["movflags"] + "+use_metadata_tags"
         if len(source.container.streams.video) == 1:
             plan = replace(plan, muxer_options=plan.muxer_options | {"movflags": flags})
-            outcome = plan.rehearse(source)
+            outcome = plan.rehearse(source, _sample(source, noisy=False))
     return plan, outcome
 
 
@@ -223,11 +238,11 @@ def _blank_plan(source: Source, muxer: str, comment: str | None, seekable: bool)
 
 def _best_lossless(source: Source, blank: Plan) -> tuple[Plan, Outcome] | None:
     only = "rawvideo" if blank.muxer in FRAME_COUNTING else None
-    best = None
+    best, sample = None, _sample(source, noisy=True)
     for encoder in lossless_encoders(source.traits, source.first.decoded.format.name, only):
         plan = replace(blank, encoder=encoder)
         try:
-            outcome = plan.rehearse(source)
+            outcome = plan.rehearse(source, sample)
         except (*_REFUSED, VqattackError):
             continue
         if outcome.exact and (best is None or len(outcome.lost) < len(best[1].lost)):
@@ -246,7 +261,7 @@ def _as_asked(
     first_error = None
     for plan in _attempts(source, blank, encoding, image_encoder):
         try:
-            return plan, plan.rehearse(source)
+            return plan, plan.rehearse(source, _sample(source, noisy=False))
         except UsageError:
             raise
         except _REFUSED as error:

@@ -13,15 +13,16 @@ import numpy as np
 
 from vqattack.errors import OutputError, reason
 from vqattack.files import is_stream, writing
-from vqattack.layout import Picture, Planes, Rgb
+from vqattack.layout import Picture, Planes
 from vqattack.media import Encoding
 from vqattack.video import pixels
 from vqattack.video.companions import Companions
 from vqattack.video.destination import Destination
+from vqattack.video.guard import fill_within
 from vqattack.video.plan import FRAME_COUNTING, make_plan
 from vqattack.video.source import Frame, Source
 
-_SHRINK, _LATE_SECONDS = 0.9, 60
+_LATE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,6 @@ class Delivered:
 
     clean: Picture
     attacked: Picture
-
-
-def largest_change(a: Rgb, b: Rgb) -> int:
-    return int((np.maximum(a, b) - np.minimum(a, b)).max())
 
 
 class Sink:
@@ -60,6 +57,8 @@ class Sink:
         self._sent: deque[Planes] = deque()
         self.lossless = self._outcome.traits.pixel_format == source.traits.pixel_format
         """Whether every frame so far has decoded to exactly what was sent."""
+        self._read_as = self._outcome.pixel_format if self.lossless else None
+        self._must_be_exact = encoding.lossless_by_default and self._outcome.exact
         self.in_use = False
         """Set if a thread is stuck writing to a full pipe, so that the container must be left."""
         self.traits = self._outcome.traits
@@ -151,8 +150,9 @@ class Sink:
             self._waiting.append(clean)
             picture = pixels.to_planar(frame.decoded)
             if planes is not None:
-                before = clean.rgb if picture is frame.decoded else pixels.to_rgb(picture)
-                _fill_within(picture, before, clean.planes, planes, limit)
+                fill_within(
+                    picture, clean.planes, planes, limit, self._read_as or picture.format.name
+                )
             self._sent.append(pixels.views(picture))
             picture = self.plan.encoder.prepare(picture, self._source.traits)
             self._stamp(picture, frame)
@@ -183,6 +183,8 @@ class Sink:
         for picture in pictures:
             sent = self._sent.popleft()
             self.lossless = self.lossless and all(map(np.array_equal, picture.planes, sent))
+        if self._must_be_exact and not self.lossless:
+            raise OutputError(f"{self.plan.encoder.name} changed a frame; name another with -c:v")
         return [Delivered(self._waiting.popleft(), picture) for picture in pictures]
 
     def finish(self) -> list[Delivered]:
@@ -205,14 +207,3 @@ class Sink:
         if not self.in_use:
             with suppress(av.FFmpegError, OSError, ValueError):
                 self._container.close()
-
-
-def _fill_within(picture: av.VideoFrame, before: Rgb, old: Planes, new: Planes, limit: int) -> None:
-    """Fill a frame, shrinking the change in the rare case that FFmpeg finds it over the limit."""
-    pixels.fill(picture, new)
-    while largest_change(before, pixels.to_rgb(picture)) > limit:
-        new = tuple(
-            (was + np.trunc((now.astype(np.int32) - was) * _SHRINK)).astype(was.dtype)
-            for was, now in zip(old, new, strict=True)
-        )
-        pixels.fill(picture, new)

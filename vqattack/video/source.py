@@ -76,7 +76,7 @@ class Source:
             raise InputError("it has no video stream")
         self.stream = videos[0]
         if self.stream.codec_context is None:
-            raise InputError("this build of FFmpeg has no decoder for its video")
+            raise InputError("it is damaged, or this build of FFmpeg has no decoder for it")
         check_size(self.stream.width, self.stream.height)
         self.stream.thread_type = "AUTO"
         self.rate = Fraction(self.stream.guessed_rate or self.stream.average_rate or 25)
@@ -119,8 +119,8 @@ class Source:
             if packet is None:
                 return
             if packet.size:
-                self._integrity.see(packet)
                 self._clock.see(packet)
+                self._integrity.see(packet, video=packet.stream.index == self.stream.index)
                 yield packet
 
     def _decode(self, packets: Iterator[av.Packet]) -> Iterator[av.VideoFrame]:
@@ -157,6 +157,7 @@ class Source:
                 return
         if not self._count:
             raise InputError("it holds no frames that can be decoded")
+        self._integrity.check_drained(pts)
 
     def _check(self, picture: av.VideoFrame, earlier: dict[str, str] | None) -> dict[str, str]:
         if picture.is_corrupt:

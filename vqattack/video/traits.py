@@ -103,17 +103,24 @@ def _orientation(matrix: tuple[int, ...] | None) -> Orientation:
     return Orientation(flip_rows=d < 0, flip_columns=a < 0)
 
 
-def _show_info(frame: av.VideoFrame) -> dict[str, str]:
-    """Return what the showinfo filter prints: PyAV exposes neither siting nor the first field."""
+def through_filter(frame: av.VideoFrame, name: str, options: str | None = None) -> av.VideoFrame:
+    """Pass a frame through one filter. With `null`, the result is a copy with every tag."""
     graph = av.filter.Graph()
     graph.threads = 1
     buffer = graph.add_buffer(
         width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1, 1000)
     )
-    graph.link_nodes(buffer, graph.add("showinfo", "checksum=0"), graph.add("buffersink"))
+    graph.link_nodes(buffer, graph.add(name, options), graph.add("buffersink"))
+    graph.push(frame)
+    result = graph.pull()
+    assert isinstance(result, av.VideoFrame)
+    return result
+
+
+def _show_info(frame: av.VideoFrame) -> dict[str, str]:
+    """Return what the showinfo filter prints: PyAV exposes neither siting nor the first field."""
     with log.verbose_capture() as messages:
-        graph.push(frame)
-        graph.pull()
+        through_filter(frame, "showinfo", "checksum=0")
     return dict(re.findall(r"\b(cl|i):(\w+)", "".join(text for *_, text in messages)))
 
 
