@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from vqattack.hardware import reusing_memory
 from vqattack.models.preprocess import CLIP, IMAGENET, Statistics
 
 FRAMES_AT_A_TIME = 4
@@ -86,6 +87,12 @@ def attack(
                 delta.clamp_(-eps, eps)
         on_iteration()
     return (frames + delta.detach()).clamp(0, 1)
+
+
+def with_our_allocator(width: int, height: int) -> float:
+    """Time the baseline on a CPU with vqattack's glibc settings, to show what they are worth."""
+    with reusing_memory():
+        return seconds_per_frame(width, height, "cpu")
 
 
 def seconds_per_frame(width: int, height: int, device: str, iterations: int = 10) -> float:

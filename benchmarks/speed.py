@@ -74,7 +74,8 @@ class Suites:
     def headline(self) -> None:
         clip = self._clip(540, 32, "mp4")
         plain = in_fresh_python("baseline", "seconds_per_frame(960, 540, 'cpu')")
-        print(f"baseline: {plain:.2f} s a frame at 960x540")
+        kept = in_fresh_python("baseline", "with_our_allocator(960, 540)")
+        print(f"baseline: {plain:.2f} s a frame at 960x540; {kept:.2f} with our allocator settings")
         for options in ("", "--precision half", "--preset inflate", "--preset fast"):
             run = self._attack(clip, "--device", "cpu", *options.split())
             print(

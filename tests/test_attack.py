@@ -123,7 +123,7 @@ def test_the_loop_never_reads_a_value_back_from_the_device(name):
 
 def test_windows_shrink_as_frames_grow():
     sizes = [(960, 540), (1920, 1080), (3840, 2160), (7680, 4320)]
-    assert [default_window(Layout(*size, "yuv")) for size in sizes] == [8, 8, 2, 1]
+    assert [default_window(Layout(*size, "yuv")) for size in sizes] == [6, 6, 1, 1]
 
 
 @pytest.mark.parametrize("name", ["inflate", "fast", "noise"])

@@ -10,6 +10,9 @@ from torch.nn import functional as F
 
 from vqattack.layout import Layout
 
+Shares = list[Tensor]
+"""δ as shares of the budget, each in [-1, 1]: see `Budget.spend`."""
+
 
 class Delta(NamedTuple):
     """A change to some frames, on the scale of RGB in [0, 1]."""
@@ -57,7 +60,7 @@ class Budget:
         """Return a change in RGB; it has one channel where all three move alike."""
         if delta.chroma is None:
             return delta.main
-        return delta.main + self._spread(self._effect(delta.chroma))
+        return self._spread(self._effect(delta.chroma)).add_(delta.main)
 
     def luma(self, rgb: Tensor) -> Tensor:
         return (rgb * self._luma_weights).sum(1, keepdim=True)
@@ -71,7 +74,7 @@ class Budget:
             return Delta(luma)
         return Delta(luma, self.gather((change[:, [2, 0]] - luma) / self._gains))
 
-    def shares(self, frames: int, *, colour: bool) -> list[Tensor]:
+    def shares(self, frames: int, *, colour: bool) -> Shares:
         """Return zeroed parameters for `spend`."""
         layout = self.layout
         channels = 3 if colour and layout.colour == "rgb" else 1

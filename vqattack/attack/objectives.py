@@ -119,8 +119,8 @@ class Cosine(Objective):
 
     def between(self, clean: Tensor, attacked: Tensor) -> Tensor:
         """Return the cosine for each of some frames."""
-        first, second = self.reference(torch.cat([clean, attacked])).float().chunk(2)
-        return (first * second).mean(tuple(range(1, first.dim())))
+        product = self.reference(clean).float().mul_(self.reference(attacked))
+        return product.mean(tuple(range(1, product.dim())))
 
 
 class Direction(Objective):

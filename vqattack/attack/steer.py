@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vqattack.attack.budget import Delta
-from vqattack.attack.gradient import Shares, gradient_attack, optimise, starting_shares
+from vqattack.attack.budget import Delta, Shares
+from vqattack.attack.gradient import gradient_attack, optimise, starting_shares
 from vqattack.attack.objectives import Direction
 from vqattack.attack.windows import Run, Window
 

@@ -17,14 +17,14 @@ from vqattack.hardware import own_state
 from vqattack.layout import Layout, Planes
 from vqattack.presets import Preset
 
-LONGEST_WINDOW, WINDOW_PIXELS = 8, 8 * 1920 * 1080
+LONGEST_WINDOW, WINDOW_PIXELS = 6, 6 * 1920 * 1080
 
 References = MutableMapping[tuple[str, int, int], Tensor]
 """Clean features, by surrogate and the start and length of a window."""
 
 
 def default_window(layout: Layout) -> int:
-    """Return as many frames as keep a window's memory at that of eight 1080p frames."""
+    """Return as many frames as keep a window within the pixels of six 1080p frames."""
     return min(max(WINDOW_PIXELS // (layout.width * layout.height), 1), LONGEST_WINDOW)
 
 

@@ -66,7 +66,9 @@ class _GatedConv(torch.autograd.Function):
         conv = ctx.conv
         if conv.relu:
             (gate,) = ctx.saved_tensors
-            gradient = gradient * (gate if conv.smooth else gate.view(torch.uint8))
+            # Bytes turn into floats several times as fast as booleans do.
+            gate = gate if conv.smooth else gate.view(torch.uint8).to(gradient.dtype)
+            gradient = gate * gradient if conv.smooth else gate.mul_(gradient)
         kernel = conv.weight.shape[2]
         dropped = [(n + 2 * conv.padding[0] - kernel) % conv.stride[0] for n in ctx.size]
         before = F.conv_transpose2d(gradient, conv.weight, None, conv.stride, conv.padding, dropped)
