@@ -182,11 +182,8 @@ def test_surviving_shows_the_surrogate_what_the_encoder_leaves(clip, tmp_path):
     Attack("noise", eps=0).file(
         clip, tmp_path / "coded.mkv", encoding=Encoding.parse("libx264:crf=45:threads=1")
     )
-    assert (
-        np.abs(seen[0] - rgb(tmp_path / "coded.mkv")).mean()
-        < 1.5
-        < np.abs(seen[0] - rgb(clip)).mean()
-    )
+    halfway = (rgb(tmp_path / "coded.mkv") + rgb(clip)) / 2
+    assert np.abs(seen[0] - halfway).mean() < 1.5 < np.abs(seen[0] - rgb(clip)).mean()
 
 
 @pytest.mark.parametrize("name", ["inflate", "square", "attackvqa"])

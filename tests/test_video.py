@@ -7,6 +7,7 @@ import av
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from tests.conftest import toy_attack
 from tests.media import (
@@ -321,6 +322,25 @@ def test_image_sequences(clip, tmp_path):
     assert np.abs(images(second.parent) - images(first.parent)).max() == 10
     with pytest.raises(OutputError, match="exists"):
         NOISE.file(clip, first)
+
+
+def test_photographs_with_exif_data(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112], exif[0x010F] = 6, "A camera"  # Turned a quarter.
+    for number, frame in enumerate(scene(2, 64, 48)):
+        Image.fromarray(frame).save(tmp_path / f"{number}.jpg", exif=exif)
+
+    NOISE.file(tmp_path / "%d.jpg", tmp_path / "out.mkv")
+
+    assert traits(tmp_path / "out.mkv").layout.shown_size == (48, 64)
+
+
+def test_losses_are_announced_before_the_work(everything, tmp_path):
+    heard = []
+
+    NOISE.file(everything, tmp_path / "out.mp4", on_note=heard.append, progress=heard.append)
+
+    assert "(attachment) is dropped" in heard[1]
 
 
 @pytest.mark.parametrize("name", ["take:1.mp4", "100%d é.mp4", "-odd.mp4", "x" * 250 + ".mp4"])

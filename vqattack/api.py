@@ -75,9 +75,13 @@ class Attack:
         encoding: Encoding | None = None,
         overwrite: bool = False,
         progress: OnProgress = ignore,
+        on_note: Callable[[str], None] = ignore,
         stdout: int = 1,
     ) -> "Summary":
-        """Attack a video, and measure what was written. A target of `-` is descriptor `stdout`."""
+        """Attack a video, and measure what was written.
+
+        `on_note` hears, before the work, what the output will lack. `-` is descriptor `stdout`.
+        """
         from vqattack.video.job import Job, OpenJob
 
         wanted = _listed(metrics)
@@ -96,7 +100,7 @@ class Attack:
             from vqattack.pipeline import run_filter
 
             panel = Panel(wanted, self.settings.runtime) if wanted else None
-            return run_filter(opened, self._attacker, panel, progress)
+            return run_filter(opened, self._attacker, panel, progress, on_note=on_note)
 
     def frames(self, frames: Frames, *, progress: OnProgress = ignore) -> Frames:
         """Attack a clip of RGB frames, (N, 3, H, W) or (N, H, W, 3), as uint8 or in [0, 1]."""

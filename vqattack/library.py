@@ -13,11 +13,11 @@ from vqattack.attack.objectives import Cosine, Direction, Objective, Score, cosi
 from vqattack.hardware import choose_device, network_dtype, own_state, seeded
 from vqattack.layout import Layout
 from vqattack.models.clip import Tower
-from vqattack.models.directions import SHIPPED, load_direction
+from vqattack.models.directions import load_direction
 from vqattack.models.foreign import Foreign, load_foreign
 from vqattack.models.networks import load_network, load_pooled
 from vqattack.models.resnet import Trunk, means
-from vqattack.models.table import MODELS, STAGES
+from vqattack.models.table import DIRECTIONS, MODELS, STAGES
 from vqattack.presets import Preset, Surrogate
 from vqattack.settings import Runtime
 
@@ -66,7 +66,7 @@ class Library:
             score.sign = -sign if foreign and foreign.lower_is_better else sign
             score.needs_reference = bool(foreign and foreign.needs_reference)
             return score
-        path, stages = Path(surrogate.directions or SHIPPED), _in_order(surrogate.taps)
+        path, stages = Path(surrogate.directions or DIRECTIONS), _in_order(surrogate.taps)
         away, spread = load_direction(path, surrogate.name, stages, surrogate.degradations)
         direction = Direction(*common)
         direction.direction, direction.spread = sign * away.to(self.device), spread.to(self.device)

@@ -32,12 +32,15 @@ def run_filter(
     panel: Panel | None = None,
     progress: OnProgress = ignore,
     *,
+    on_note: Callable[[str], None] = ignore,
     references: References | None = None,
     publishing: Publishing = lambda *_: nullcontext(),
 ) -> Summary:
     """Do a job. `publishing` surrounds the renaming of the finished, temporary file."""
     stream = _Filter(opened, attacker, panel, progress, references)
     with opened.sink as sink:
+        for note in sink.notes:
+            on_note(note)
         stream.pump()
         summary = stream.summary()
         opened.job.check_target()  # Something else may have written it in the meantime.

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from vqattack.errors import UsageError, unknown
 from vqattack.files import sha256
-from vqattack.models.table import model, rows_behind
+from vqattack.models.table import DIRECTIONS, model, rows_behind
 from vqattack.models.weights import locate
 from vqattack.presets import Preset, format_eps
 from vqattack.results import code_identity
@@ -63,7 +63,8 @@ class Settings:
         names.append(self.preset.steer or "")
         found = self.runtime.checkpoints(names)
         for surrogate in surrogates:
-            if surrogate.directions and (path := Path(surrogate.directions)).is_file():
+            path = Path(surrogate.directions or DIRECTIONS)
+            if surrogate.objective == "quality" and path.is_file():
                 found[f"{surrogate.name} directions"] = {"file": path.name, "sha256": sha256(path)}
         return found
 

@@ -1,9 +1,11 @@
 """What a run did, measured on the frames that were written."""
 
-from collections import defaultdict
+import math
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any
+
+import torch
+from torch import Tensor
 
 from vqattack.attack.objectives import Cosine
 from vqattack.attack.windows import Run
@@ -57,7 +59,7 @@ class Meter:
         self.frames = 0
         self.change = ChangeMeter()
         self._run, self._clips = run, (clean, written)
-        self._cosines: dict[str, list[float]] = defaultdict(list)
+        self._cosines: dict[Cosine, Tensor] = {}
         self._sittings = [panel.sit(Subject(clip, clean)) for clip in self._clips] if panel else []
 
     def add(self, delivered: Delivered) -> None:
@@ -65,17 +67,19 @@ class Meter:
         # Both as stored in the input, so that a lost rotation is not taken for a change of colour.
         clean, attacked = (View(picture, self._clips[0], device) for picture in pair)
         with own_state(device):
-            self.change.add(clean.levels, attacked.levels)
+            # This runs between the attack's steps, so it must not wait for a GPU.
+            self.change.add(*(torch.from_numpy(picture.rgb) for picture in pair))
             for objective in self._run.objectives:
                 if isinstance(objective, Cosine) and self.frames % COSINE_STEP == 0:
                     cosine = objective.between(clean.rgb, attacked.rgb)
-                    self._cosines[objective.label].append(float(cosine))
+                    self._cosines[objective] = self._cosines.get(objective, 0) + cosine
         for sitting, picture in zip(self._sittings, pair, strict=False):
             sitting.add(picture, delivered.clean)
         self.frames += 1
 
     def cosines(self) -> dict[str, float]:
-        return {label: fmean(values) for label, values in self._cosines.items()}
+        measured = math.ceil(self.frames / COSINE_STEP)
+        return {each.label: float(total) / measured for each, total in self._cosines.items()}
 
     def gains(self) -> list[Gain]:
         return [

@@ -70,12 +70,13 @@ class Losses:
         return total
 
     def _delivered(self, delta: Tensor, shares: Shares) -> Tensor:
-        """Return the frames that a metric would get. A codec counts as having a slope of 1."""
-        run, budget = self._run, self._run.budget
+        """Return the frames at which to take the gradient. A codec counts as having slope 1."""
+        run, budget, lossless = self._run, self._run.budget, self._window.rgb + delta
         if run.codec is None:
-            return self._window.rgb + delta
+            return lossless
         attacked = download(self._window.with_change(budget.spend(shares)), budget.layout)()
-        return budget.to_rgb(upload(run.codec(attacked), budget.device)).contiguous()
+        # Halfway: at the decoded frames themselves, the codec's noise costs as much as it teaches.
+        return lossless.lerp_(budget.to_rgb(upload(run.codec(attacked), budget.device)), 0.5)
 
     def _surrogate_gradient(self, objective: Objective, rgb: Tensor) -> tuple[Tensor, Tensor]:
         orientation, reference = self._run.budget.layout.orientation, self._references[objective]

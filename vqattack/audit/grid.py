@@ -99,8 +99,8 @@ class Grid:
 
     def checkpoints(self) -> dict[str, dict[str, str]]:
         found = self.runtime.checkpoints(self.metric_names)
-        for attack in self.attacks:
-            found |= Settings(attack, 0, self.runtime).checkpoints()
+        for cell in self.cells():
+            found |= self.settings(cell).checkpoints()
         return found
 
     def keys(self) -> tuple[str, list[str]]:

@@ -20,8 +20,8 @@ from vqattack.progress import OnProgress
 from vqattack.results import plain
 from vqattack.summary import Summary
 from vqattack.threads import Worker
+from vqattack.video.choosing import CannotHoldError
 from vqattack.video.job import Job, OpenJob
-from vqattack.video.plan import CannotHoldError
 
 
 @dataclass

@@ -10,11 +10,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from vqattack.batch.discovery import Video, find_videos, refuse_shared_names, take_shard
+from vqattack.batch.discovery import (
+    VIDEO_SUFFIXES,
+    Video,
+    find_videos,
+    refuse_shared_names,
+    take_shard,
+)
 from vqattack.batch.record import Record, State, output_names
 from vqattack.batch.runner import open_pool
 from vqattack.batch.work import Failure, Handler, OnActivity, Work, Workers
-from vqattack.errors import OutputError, UsageError, VqattackError
+from vqattack.errors import InputError, OutputError, UsageError, VqattackError
 from vqattack.files import writing
 from vqattack.media import PIPE, Encoding, Reading
 from vqattack.results import code_identity, digest
@@ -59,7 +65,7 @@ class FolderJob:
 
     def name_for(self, video: Video) -> str:
         """Return the output's name, by trying whether the input's container can hold it."""
-        from vqattack.video.plan import can_hold
+        from vqattack.video.choosing import can_hold
 
         first, *others = output_names(video, self.suffix)
         fits = not others or can_hold(Path(video.path), Path(first), self.reading, self.encoding)
@@ -181,7 +187,11 @@ def _check_paths(inputs: Sequence[Path], target: Path) -> None:
         raise UsageError("a pipe carries one video; several need an output folder")
     if target.exists() and not target.is_dir():
         raise UsageError(f"{target} is a file, but several videos need an output folder")
+    if not target.exists() and target.name.lower().endswith(VIDEO_SUFFIXES):
+        raise UsageError(f"several videos need an output folder, not {target}")
     for path in inputs:
+        if not path.exists():
+            raise InputError(f"cannot read {path}: there is no such file or folder")
         if (path if path.is_dir() else path.parent).resolve() == target.resolve():
             raise UsageError(
                 f"the output folder {target} holds the inputs, which are never replaced"

@@ -145,6 +145,13 @@ def attack(
         return
     if target == PIPE and results().isatty():
         raise OutputError("standard output is a terminal; pipe it somewhere, or give -o a file")
+    told: list[str] = []
+
+    def tell(note: str) -> None:  # Even when quiet: it says what the output lacks.
+        if note not in told:
+            told.append(note)
+            say(f"note: {note}", always=True)
+
     with Meter("frames") as meter:
         summary = tool.file(
             sources[0],
@@ -154,8 +161,11 @@ def attack(
             encoding=encoding,
             overwrite=overwrite,
             progress=meter,
+            on_note=tell,
             stdout=results().fileno(),
         )
+    for note in summary.notes:
+        tell(note)
     if json:
         emit("summary", summary, file=sys.stderr if target == PIPE else None)
     else:

@@ -30,12 +30,10 @@ def show_summary(summary: "Summary") -> None:
             for g in s.gains
         ),
         ("speed", f"{s.fps:.3g} frames/s, {s.seconds:.1f} s on {s.device}"),
-        *(("weights", weights["file"]) for weights in s.checkpoints.values()),
+        *dict.fromkeys(("weights", weights["file"]) for weights in s.checkpoints.values()),
     ]
     name = "standard output" if s.output == "-" else s.output
     kind = "lossless" if s.lossless else "lossy"
     say(f"Wrote {name}: {s.frames} frames, {s.width}x{s.height}, {kind} {s.encoder}")
     for label, text in lines:
         say(f"  {label:<8}{text}")
-    for note in s.notes:  # Even when quiet: these say what the output lacks.
-        say(f"  {'note':<8}{note}", always=True)

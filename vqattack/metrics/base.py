@@ -35,8 +35,10 @@ class View:
     @cached_property
     def levels(self) -> Tensor:
         """The upright frame, (3, height, width), in 8 bits."""
-        stored = torch.from_numpy(self.picture.rgb).to(self.device).permute(2, 0, 1)
-        return self.clip.traits.layout.orientation.upright(stored)
+        stored = torch.from_numpy(self.picture.rgb)
+        if self.device.type == "cuda":
+            stored = stored.pin_memory().to(self.device, non_blocking=True)
+        return self.clip.traits.layout.orientation.upright(stored.to(self.device).permute(2, 0, 1))
 
     @cached_property
     def rgb(self) -> Tensor:

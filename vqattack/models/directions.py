@@ -11,7 +11,6 @@ from torch.nn import functional as F
 
 from vqattack.errors import WeightsError, reason
 
-SHIPPED = Path(__file__).with_name("directions.safetensors")
 SPREAD = "spread"
 
 

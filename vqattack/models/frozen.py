@@ -96,6 +96,31 @@ class Conv(nn.Module):
         return _convolve(x, skip, self, self.relu)
 
 
+class MaxPool(torch.autograd.Function):
+    """ResNet's pooling. Autograd would keep its input, the largest activation, for its shape."""
+
+    _SHAPE = ((3, 3), (2, 2), (1, 1), (1, 1), False)
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        y, indices = torch.ops.aten.max_pool2d_with_indices(x, *MaxPool._SHAPE)
+        ctx.size = x.shape
+        ctx.save_for_backward(indices)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        unread = torch.empty(
+            ctx.size,
+            dtype=gradient.dtype,
+            device=gradient.device,
+            memory_format=torch.channels_last,
+        )
+        return torch.ops.aten.max_pool2d_with_indices_backward(
+            gradient, unread, *MaxPool._SHAPE, *ctx.saved_tensors
+        )
+
+
 def _multiply(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     # On AMD processors oneDNN is twice as fast as the BLAS behind F.linear.
     if _use_onednn(x):

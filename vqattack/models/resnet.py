@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from vqattack.models.frozen import Conv
+from vqattack.models.frozen import Conv, MaxPool
 from vqattack.models.preprocess import IMAGENET, Normalise, Statistics
 from vqattack.models.state import State, assemble, without
 from vqattack.models.table import STAGES
@@ -40,7 +40,7 @@ class _Stem(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = F.pad(x, (4, 2 + x.shape[3] % 2, 4, 2 + x.shape[2] % 2)).to(self.conv.weight.dtype)
         x = F.pixel_unshuffle(x, 2).contiguous(memory_format=torch.channels_last)
-        return F.max_pool2d(self.conv(x), 3, 2, 1)
+        return MaxPool.apply(self.conv(x))
 
 
 class _Block(nn.Module):

@@ -1,6 +1,7 @@
 """One row for each model. Importing this is cheap: nothing here needs torch."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from vqattack.errors import unknown
 
@@ -55,6 +56,7 @@ STAGES = ("layer1", "layer2", "layer3", "layer4")
 PYIQA = "chaofengc/IQA-PyTorch-Weights"
 PYIQA_LICENCE = "PolyForm Noncommercial 1.0.0"
 GITHUB = "https://raw.githubusercontent.com"
+DIRECTIONS = Path(__file__).with_name("directions.safetensors")
 TARGET_BACKBONE = "resnet50.tv_in1k"
 
 

@@ -16,10 +16,11 @@ from vqattack.files import is_stream, writing
 from vqattack.layout import Picture, Planes
 from vqattack.media import Encoding
 from vqattack.video import pixels
+from vqattack.video.choosing import make_plan
 from vqattack.video.companions import Companions
 from vqattack.video.destination import Destination
 from vqattack.video.guard import fill_within
-from vqattack.video.plan import FRAME_COUNTING, make_plan
+from vqattack.video.plan import FRAME_COUNTING
 from vqattack.video.source import Frame, Source
 
 _LATE_SECONDS = 60
@@ -96,11 +97,8 @@ class Sink:
             return source.first.pts * source.time_base
         start = Fraction(source.container.start_time or 0, av.time_base)
         # AVI starts every stream at zero, and a broadcast's clock would become hours of blank.
-        return (
-            start
-            if muxer == "avi" or (start > _LATE_SECONDS and muxer != "mpegts")
-            else Fraction(0)
-        )
+        late = start > _LATE_SECONDS and muxer != "mpegts" and not source.container.chapters()
+        return start if late or muxer == "avi" else Fraction(0)
 
     def _open_decoder(self) -> av.VideoCodecContext:
         """Return a decoder that knows only what the container will tell a real one."""
@@ -141,18 +139,13 @@ class Sink:
         with self._failing():
             self.destination.check_reader()
 
-    def write(
-        self, frame: Frame, planes: Planes | None = None, limit: int = 255
-    ) -> list[Delivered]:
+    def write(self, frame: Frame, planes: Planes, limit: int) -> list[Delivered]:
         """Write `frame` with new planes, which may differ from its own by `limit` RGB levels."""
         with self._failing():
             clean = frame.picture
             self._waiting.append(clean)
             picture = pixels.to_planar(frame.decoded)
-            if planes is not None:
-                fill_within(
-                    picture, clean.planes, planes, limit, self._read_as or picture.format.name
-                )
+            fill_within(picture, clean.planes, planes, limit, self._read_as or picture.format.name)
             self._sent.append(pixels.views(picture))
             picture = self.plan.encoder.prepare(picture, self._source.traits)
             self._stamp(picture, frame)

@@ -47,6 +47,14 @@ def _start(packet: av.Packet) -> Fraction | float:
     return -math.inf if ticks is None or is_cover(packet.stream) else ticks * packet.time_base
 
 
+def _rate(stream: av.VideoStream) -> Fraction:
+    guessed, average = stream.guessed_rate, stream.average_rate
+    # For uneven times FFmpeg guesses the finest grid that holds them, often 1000 a second.
+    if average and (not guessed or guessed > max(3 * average, 100)):
+        return Fraction(average).limit_denominator(1001)
+    return Fraction(guessed or 25)
+
+
 class Source:
     """An open input. Its first frame is decoded at once, so most faults show before any work."""
 
@@ -79,7 +87,7 @@ class Source:
             raise InputError("it is damaged, or this build of FFmpeg has no decoder for it")
         check_size(self.stream.width, self.stream.height)
         self.stream.thread_type = "AUTO"
-        self.rate = Fraction(self.stream.guessed_rate or self.stream.average_rate or 25)
+        self.rate = _rate(self.stream)
         self._clock = Clock(self.container, self.stream, self.rate)
         self.time_base = self._clock.time_base
         self.expected_frames = self._estimate_frames()

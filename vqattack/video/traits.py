@@ -32,6 +32,7 @@ class Traits:
     mastering: str | None = None
     """The mastering display, as x264 and x265 spell it."""
     light_level: str | None = None
+    dynamic_hdr: bool = False
 
     @classmethod
     def of_rgb(cls, width: int, height: int, depth: int) -> "Traits":
@@ -62,8 +63,11 @@ class Traits:
             "the rotation": mine.orientation == theirs.orientation,
             "the HDR metadata": self.mastering in (None, other.mastering)
             and self.light_level in (None, other.light_level),
+            "the dynamic HDR metadata": other.dynamic_hdr or not self.dynamic_hdr,
         }
-        return [name for name, kept in checks.items() if not kept]
+        # A change of colour model is named by itself, and takes these with it.
+        moot = () if mine.colour == theirs.colour else ("the colour", "the chroma")
+        return [name for name, kept in checks.items() if not kept and not name.startswith(moot)]
 
 
 def read_traits(stream: av.VideoStream, frame: av.VideoFrame) -> Traits:
@@ -90,6 +94,7 @@ def read_traits(stream: av.VideoStream, frame: av.VideoFrame) -> Traits:
         display_matrix=display_matrix,
         mastering=_mastering(side_data.get("MASTERING_DISPLAY_METADATA")),
         light_level="{},{}".format(*struct.unpack_from("2I", light)) if light else None,
+        dynamic_hdr=any(name.startswith(("DOVI", "DYNAMIC_HDR")) for name in side_data),
     )
 
 
