@@ -100,11 +100,14 @@ class Library:
         if surrogate.objective != "score" or MODELS[surrogate.name].family == "head":
             for part in network.modules():
                 if isinstance(part, Trunk | Tower):
-                    part.to(self.dtype)
+                    part.narrow(self.dtype)
         return network
 
     def _compiled(self, function: Any) -> Any:
         if not self.runtime.compile or not _can_compile(self.device):
+            return function
+        if isinstance(function, Tower):  # Its resizing matrices are cached outside any graph.
+            function[-1].compile(dynamic=False)
             return function
         return torch.compile(function, dynamic=False)
 

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 from itertools import zip_longest
 from typing import Any
@@ -18,6 +18,7 @@ from vqattack.progress import Progress
 
 _CONTEXT = multiprocessing.get_context("spawn")  # CUDA and OpenMP do not survive a fork.
 _REFRESH_SECONDS = 0.2
+_for_life = ExitStack()
 _status: Any = None
 """In a child: its process number, progress and total, in memory shared with the parent."""
 
@@ -48,9 +49,12 @@ def _start_child(status: Any, siblings: int) -> None:
     _status, status[0] = status, os.getpid()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    if siblings > 1 and "OMP_NUM_THREADS" not in os.environ:
-        import torch
+    import torch
 
+    from vqattack.hardware import reusing_memory
+
+    _for_life.enter_context(reusing_memory())  # Between videos too.
+    if siblings > 1 and "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(torch.get_num_threads() // siblings, 1))
 
 

@@ -1,5 +1,6 @@
 """The one runner behind folders, `score` and `audit`."""
 
+import shutil
 from contextlib import AbstractContextManager, closing
 from itertools import cycle, islice
 
@@ -10,6 +11,14 @@ from vqattack.batch.work import Pool, Work, Workers
 EVERY_GPU = "auto"
 
 
+def _count_gpus() -> int:
+    if not any(map(shutil.which, ("nvidia-smi", "rocm-smi"))):
+        return 0  # Spare the parent process the seconds of importing torch.
+    import torch
+
+    return torch.cuda.device_count()
+
+
 def open_pool(work: Work, workers: Workers) -> AbstractContextManager[Pool]:
     if workers.scheduler:
         return closing(Cluster(work, workers.scheduler))
@@ -17,7 +26,5 @@ def open_pool(work: Work, workers: Workers) -> AbstractContextManager[Pool]:
         return closing(InProcess(work))
     devices: list[str | None] = list(workers.devices) or [None]
     if devices == [EVERY_GPU]:
-        import torch
-
-        devices = [f"cuda:{index}" for index in range(torch.cuda.device_count())] or [None]
+        devices = [f"cuda:{index}" for index in range(_count_gpus())] or [None]
     return closing(Children(work, list(islice(cycle(devices), workers.jobs or len(devices)))))

@@ -1,6 +1,7 @@
 """CLIP's visual tower, tuned for input gradients."""
 
-from torch import Tensor, cat, nn
+import torch
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vqattack.models.frozen import Linear
@@ -34,15 +35,12 @@ class _Block(nn.Module):
         return x + self.down(hidden.div_(QUICK_GELU))
 
 
-class Tower(nn.Module):
-    """ViT-B/32 from open_clip's tensors: RGB in [0, 1] to the image embedding."""
-
+class _Encoder(nn.Module):
     first: Tensor
     positions: Tensor
 
     def __init__(self, state: State) -> None:
         super().__init__()
-        self.prepare = nn.Sequential(ResizeAndCrop(SIDE, "bicubic"), Normalise(CLIP))
         self.embed = Linear(state["conv1.weight"].flatten(1))
         self.register_buffer("first", state["class_embedding"].view(1, 1, WIDTH))
         self.register_buffer("positions", state["positional_embedding"])
@@ -58,11 +56,22 @@ class Tower(nn.Module):
             Linear(state["proj"].T),
         )
 
-    def forward(self, rgb: Tensor) -> Tensor:
-        x = self.prepare(rgb).to(self.first.dtype)
+    def forward(self, pixels: Tensor) -> Tensor:
+        x = pixels.to(self.first.dtype)
         patches = F.pixel_unshuffle(x, PATCH).flatten(2).transpose(1, 2)
-        tokens = cat([self.first.expand(len(x), -1, -1), self.embed(patches)], dim=1)
+        tokens = torch.cat([self.first.expand(len(x), -1, -1), self.embed(patches)], dim=1)
         return self.layers(tokens + self.positions)[:, 0]
+
+
+class Tower(nn.Sequential):
+    """ViT-B/32 from open_clip's tensors: RGB in [0, 1] to the image embedding."""
+
+    def __init__(self, state: State) -> None:
+        super().__init__(ResizeAndCrop(SIDE, "bicubic"), Normalise(CLIP), _Encoder(state))
+
+    def narrow(self, dtype: torch.dtype) -> None:
+        """Run in a smaller type, from the first layer on."""
+        self[-1].to(dtype)
 
 
 def load_tower(state: State) -> Tower:

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 SMOOTH_SHARPNESS = 3.0
+_POOLING = ((3, 3), (2, 2), (1, 1), (1, 1), False)  # Size, stride, padding, dilation, ceiling.
 
 
 def fold_batch_norms(network: nn.Module) -> None:
@@ -23,11 +24,11 @@ def fold_batch_norms(network: nn.Module) -> None:
 
 def _use_onednn(x: Tensor) -> bool:
     return bool(
-        x.is_cpu
+        not torch.compiler.is_compiling()
+        and x.is_cpu
         and x.dtype != torch.float16
         and torch.backends.mkldnn.is_available()
         and torch.backends.mkldnn.enabled
-        and not torch.compiler.is_compiling()
     )
 
 
@@ -99,11 +100,9 @@ class Conv(nn.Module):
 class MaxPool(torch.autograd.Function):
     """ResNet's pooling. Autograd would keep its input, the largest activation, for its shape."""
 
-    _SHAPE = ((3, 3), (2, 2), (1, 1), (1, 1), False)
-
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        y, indices = torch.ops.aten.max_pool2d_with_indices(x, *MaxPool._SHAPE)
+        y, indices = torch.ops.aten.max_pool2d_with_indices(x, *_POOLING)
         ctx.size = x.shape
         ctx.save_for_backward(indices)
         return y
@@ -117,7 +116,7 @@ class MaxPool(torch.autograd.Function):
             memory_format=torch.channels_last,
         )
         return torch.ops.aten.max_pool2d_with_indices_backward(
-            gradient, unread, *MaxPool._SHAPE, *ctx.saved_tensors
+            gradient, unread, *_POOLING, *ctx.saved_tensors
         )
 
 

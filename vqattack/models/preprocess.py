@@ -15,23 +15,18 @@ INCEPTION: Statistics = ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
 UNCHANGED: Statistics = ((0.0, 0.0, 0.0), (1.0, 1.0, 1.0))
 
 
-@lru_cache(maxsize=16)
-def _affine(statistics: Statistics, device: torch.device) -> tuple[Tensor, Tensor]:
-    with torch.inference_mode(False):
-        mean, std = torch.tensor(statistics, dtype=torch.float32, device=device).view(2, 3, 1, 1)
-        return -mean / std, 1 / std
-
-
 class Normalise(nn.Module):
-    """Subtract a mean and divide by a deviation. It has no buffers for `half()` to round."""
+    shift: Tensor
+    scale: Tensor
 
     def __init__(self, statistics: Statistics) -> None:
         super().__init__()
-        self.statistics = statistics
+        mean, std = torch.tensor(statistics).view(2, 3, 1, 1)
+        self.register_buffer("shift", -mean / std)
+        self.register_buffer("scale", 1 / std)
 
     def forward(self, rgb: Tensor) -> Tensor:
-        shift, scale = _affine(self.statistics, rgb.device)
-        return (rgb * scale).add_(shift)
+        return (rgb * self.scale).add_(self.shift)
 
 
 @lru_cache(maxsize=16)

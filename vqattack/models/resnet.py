@@ -87,6 +87,11 @@ class Trunk(nn.Module):
             }
         )
 
+    def narrow(self, dtype: torch.dtype) -> None:
+        """Run in a smaller type, from the first convolution on."""
+        self.stem.to(dtype)
+        self.stages.to(dtype)
+
     def walk(self, rgb: Tensor) -> Iterator[tuple[str, Tensor]]:
         """Yield the name and output of each stage."""
         x = self.stem(self.normalise(rgb))

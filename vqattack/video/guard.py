@@ -5,33 +5,38 @@ from itertools import count
 import av
 import numpy as np
 
-from vqattack.layout import Planes, Rgb
+from vqattack.layout import Picture, Planes, Rgb
 from vqattack.video import pixels
 
 _LOCAL_ROUNDS, _SHRINK = 3, 0.9
 
 
 def _distance(a: Rgb, b: Rgb) -> Rgb:
-    return np.maximum(a, b) - np.minimum(a, b)
+    larger = np.maximum(a, b)
+    larger -= np.minimum(a, b)
+    return larger
 
 
 def _shrunk(old: np.ndarray, new: np.ndarray) -> np.ndarray:
     return (old + np.trunc((new.astype(np.int32) - old) * _SHRINK)).astype(old.dtype)
 
 
-def fill_within(frame: av.VideoFrame, old: Planes, new: Planes, limit: int, read_as: str) -> None:
+def fill_within(
+    frame: av.VideoFrame, clean: Picture, new: Planes, limit: int, read_as: str | None
+) -> None:
     """Give a planar frame new planes, drawn back until no RGB sample moves by more than `limit`."""
 
     def seen() -> Rgb:
-        return pixels.to_rgb(pixels.convert(frame, read_as))
+        return pixels.to_rgb(pixels.convert(frame, read_as) if read_as else frame)
 
-    before = seen()
+    # Where the output is packed otherwise than the input, FFmpeg may convert it otherwise too.
+    before = seen() if read_as else clean.rgb
     for attempt in count():
         pixels.fill(frame, new)
         distance = _distance(before, seen())
         if distance.max() <= limit:
             return
-        drawn_back = tuple(map(_shrunk, old, new))
+        drawn_back = tuple(map(_shrunk, clean.planes, new))
         if attempt < _LOCAL_ROUNDS:  # Mostly it is a few pixels, and their luma can take it.
             drawn_back = (np.where(distance.max(2) > limit, drawn_back[0], new[0]), *new[1:])
         new = drawn_back

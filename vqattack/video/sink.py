@@ -58,7 +58,9 @@ class Sink:
         self._sent: deque[Planes] = deque()
         self.lossless = self._outcome.traits.pixel_format == source.traits.pixel_format
         """Whether every frame so far has decoded to exactly what was sent."""
-        self._read_as = self._outcome.pixel_format if self.lossless else None
+        read_as = self._outcome.pixel_format if self.lossless else source.traits.pixel_format
+        plain = read_as == source.first.decoded.format.name == source.traits.pixel_format
+        self._read_as = None if plain else read_as
         self._must_be_exact = encoding.lossless_by_default and self._outcome.exact
         self.in_use = False
         """Set if a thread is stuck writing to a full pipe, so that the container must be left."""
@@ -145,7 +147,7 @@ class Sink:
             clean = frame.picture
             self._waiting.append(clean)
             picture = pixels.to_planar(frame.decoded)
-            fill_within(picture, clean.planes, planes, limit, self._read_as or picture.format.name)
+            fill_within(picture, clean, planes, limit, self._read_as)
             self._sent.append(pixels.views(picture))
             picture = self.plan.encoder.prepare(picture, self._source.traits)
             self._stamp(picture, frame)
