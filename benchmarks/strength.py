@@ -26,6 +26,7 @@ ATTACKS = {
     "inflate --hide 0.8": ("inflate", {"hide": 0.8}),
     "inflate --survive": ("inflate", {"survive": CODEC}),
     "inflate --steer": ("inflate", {"steer": "vsfa", "queries": 50}),
+    "vsfa-white-box": ("vsfa-white-box", {}),
     "vsfa-white-box --survive": ("vsfa-white-box", {"survive": CODEC}),
 }
 HEADINGS = [

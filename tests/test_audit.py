@@ -274,11 +274,12 @@ def test_opinion_scores_as_spreadsheets_save_them(tmp_path, text):
         ("name,mos\na,1,5\ncafé,2,0\n1234,3,25", "decimal comma"),
         ("name,mos\na,1\ncafé,good\n1234,3", "row 3: 'good'"),
         ("name,mos\na,1\ncafé,2\n1234,3\na.mp4,4", "another score"),
+        ("name,mos\na,1\na,1\ncaf\udce9,2\n1234,3", "not UTF-8"),
         ("name,mos\nx,1\ny,2\nz,3", "names 0 of the clips"),
     ],
 )
 def test_an_ambiguous_opinion_file_is_explained(tmp_path, text, cause):
-    (path := tmp_path / "mos.csv").write_bytes(text.encode())
+    (path := tmp_path / "mos.csv").write_bytes(text.encode(errors="surrogateescape"))
 
     with pytest.raises(InputError, match=cause):
         read_opinions(path, CLIPS)

@@ -65,6 +65,10 @@ def _read(tables: list[list[list[str]]], aliases: dict[str, set[str]]) -> dict[s
             "CSV UTF-8, with a column of file names and one headed mos"
         )
     table, names = choices[hits.index(lines)]
+    if any(
+        "\N{REPLACEMENT CHARACTER}" in "".join(row[names : names + 1]) for row in table[lines[0] :]
+    ):
+        raise InputError("some of its names are not UTF-8; save it as CSV UTF-8")
     column = _score_column(table, lines, names)
     opinions: dict[str, float] = {}
     for line in lines:

@@ -62,7 +62,7 @@ def audit(
     quiet: o.Quiet = False,
     json: o.Json = False,
 ) -> None:
-    """Run a grid of attacks on some clips, and write a robustness report."""
+    """Attack clips in many ways, and write a robustness report."""
     if not all(word.isdecimal() for word in o.listed(iters)):
         raise UsageError(f"--iters must look like 1,5,10, not '{iters}'")
     if scheduler:

@@ -50,7 +50,7 @@ def models(
     ] = None,
     json: o.Json = False,
 ) -> None:
-    """List the models, with their sources and licences, or download some for offline use."""
+    """List the models, or download some for offline use."""
     results()
     for name in dict.fromkeys(row for asked in fetch or () for row in _needed_by(asked)):
         say(f"{name}: {locate(name, {}).path}")

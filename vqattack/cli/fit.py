@@ -27,7 +27,7 @@ def fit(
     overwrite: o.Overwrite = False,
     quiet: o.Quiet = False,
 ) -> None:
-    """Fit the quality directions of inflate and deflate on your own videos."""
+    """Refit the directions of inflate and deflate on your videos."""
     videos = [Path(video.path) for video in find_videos(inputs).videos]
     for video in videos:
         check_target(video, output, overwrite=overwrite)
