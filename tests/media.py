@@ -42,7 +42,7 @@ def write_video(
     """Write a video. `times` are in milliseconds; `setup` may change the container and stream."""
     pictures = list(scene(frames, *size, seed)) if isinstance(frames, int) else frames
     times = times or [40 * index for index in range(len(pictures))]
-    steady = str(path).endswith((".avi", ".y4m", ".yuv", ".gif", ".mpg"))
+    steady = str(path).endswith((".avi", ".y4m", ".yuv", ".gif", ".asf", ".mxf"))
     time_base = Fraction(1, 25 if steady else 1000)
     with av.open(str(path), "w", container, container_options=container_options or {}) as output:
         stream = output.add_stream(codec, rate=25, time_base=time_base, options=options or {})
@@ -63,17 +63,16 @@ def write_video(
             output.mux(stream.encode(frame))
         output.mux(stream.encode(None))
         if sound:
-            _write_tone(output, sound, times[0], times[-1] + 40)
+            output.mux(tone(sound, times[0], times[-1] + 40))
         output.mux(extra or [])
     return path
 
 
-def _write_tone(output, stream, start, end):
+def tone(stream, start, end):
     wave = (8000 * np.sin(np.arange(48 * (end - start)) / 17)).astype(np.int16)
     frame = av.AudioFrame.from_ndarray(wave[None], "s16", "mono")
     frame.sample_rate, frame.pts, frame.time_base = 48000, 48 * start, Fraction(1, 48000)
-    output.mux(stream.encode(frame))
-    output.mux(stream.encode(None))
+    return stream.encode(frame) + stream.encode(None)
 
 
 def add_subtitles(output):

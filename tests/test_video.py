@@ -19,6 +19,7 @@ from tests.media import (
     milliseconds,
     rgb,
     scene,
+    tone,
     write_video,
 )
 from vqattack import Attack, Encoding, OutputError, Reading, Surrogate, score
@@ -211,6 +212,26 @@ def test_a_capture_whose_clock_restarts(tmp_path):
     assert len(decode(tmp_path / "out.mkv")) == 20
 
 
+@pytest.mark.parametrize(("name", "codec"), [("in.asf", "wmav2"), ("in.mxf", "pcm_s16le")])
+def test_audio_of_less_common_containers(tmp_path, name, codec):
+    def loud(output, stream):
+        return tone(output.add_stream(codec, rate=48000, bit_rate=128000), 0, 240)
+
+    source = write_video(tmp_path / name, codec="mpeg2video", setup=loud)
+
+    for output in (tmp_path / "out.mp4", source.with_stem("out")):
+        NOISE.file(source, output)
+        assert sum(frame.samples for frame in audio_frames(output)) > 48 * 190
+
+
+def test_packed_yuv_stays_in_budget_when_it_comes_out_planar(tmp_path):
+    source = write_video(tmp_path / "in.avi", codec="rawvideo", pix_fmt="yuyv422")
+
+    NOISE.file(source, tmp_path / "out.mp4")
+
+    assert largest_change(source, tmp_path / "out.mp4") <= 12
+
+
 def test_a_broadcast_clock_does_not_become_hours_of_blank(tmp_path):
     times = [5_000_000 + 40 * n for n in range(10)]
     source = write_video(tmp_path / "in.ts", 10, times=times, audio="mp2")
@@ -375,6 +396,15 @@ def test_a_lossy_file_reports_the_error_that_it_delivers(tmp_path, name, encodin
     assert summary.max_change == np.abs(delta).max()
     assert summary.psnr == pytest.approx(10 * np.log10(255**2 / np.mean(delta**2)), abs=1e-3)
     assert summary.flicker == pytest.approx(np.sqrt(np.mean(np.diff(delta, axis=0) ** 2)), abs=1e-3)
+
+
+@pytest.mark.parametrize("frames", [1, 2, 3])
+def test_x265_on_the_shortest_clips(tmp_path, frames):
+    source = write_video(tmp_path / "in.mp4", frames)
+
+    NOISE.file(source, tmp_path / "out.mp4", encoding=Encoding("libx265"))
+
+    assert milliseconds(tmp_path / "out.mp4") == milliseconds(source)
 
 
 def test_the_display_matrix_is_copied_exactly(tmp_path):

@@ -15,7 +15,7 @@ from vqattack.files import writing
 from vqattack.layout import Planes
 from vqattack.media import Encoding
 from vqattack.video import pixels
-from vqattack.video.encoders import Encoder, chosen_encoder, lossless_encoders, refusal
+from vqattack.video.encoders import Encoder, chosen_encoder, drain, lossless_encoders, refusal
 from vqattack.video.traits import Traits
 
 
@@ -98,5 +98,5 @@ class ClipWriter:
 
     def close(self) -> None:
         with self._failing():
-            self._container.mux(self._stream.encode(None))
+            self._container.mux(drain(self._stream, self._count))
             self._container.close()

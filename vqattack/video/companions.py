@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from fractions import Fraction
 from functools import partial
 from typing import Any
@@ -24,6 +25,10 @@ _ONLY = {
     "avi": {"mp2", "mp3", "ac3", "dts", "pcm_u8", "pcm_s16le", "pcm_s24le", "mjpeg", "mpeg4"},
     "mpeg": {"mp2", "mp3", "ac3"},
 }
+
+
+def _has_named_layout(audio: Any) -> bool:
+    return not audio.layout.name.endswith("channels")
 
 
 class Copy:
@@ -56,20 +61,22 @@ class _Audio:
     stream: Any
 
     def __init__(self, codec: str, container: OutputContainer, stream: Any) -> None:
-        self._source = stream
+        self._source, self._end = stream, Fraction(0)
         rates = av.Codec(codec, "w").audio_rates
         self.stream = container.add_stream(
             codec, rate=stream.rate if not rates or stream.rate in rates else 48000
         )
-        named = not stream.layout.name.endswith("channels")
+        named = _has_named_layout(stream)
         self.stream.layout = stream.layout if named else f"{stream.layout.nb_channels}c"
         if codec in ("flac", "alac") and stream.format.bits > 16:
             self.stream.format = "s32" if codec == "flac" else "s32p"
 
     def carry(self, packet: av.Packet | None) -> Iterable[av.Packet]:
         for frame in self._source.codec_context.decode(packet):
-            if frame.pts is not None:
-                frame.time_base = self._source.time_base
+            # Some decoders give their last frames no time.
+            start = self._end if frame.pts is None else frame.pts * self._source.time_base
+            frame.pts, frame.time_base = round(start * frame.rate), Fraction(1, frame.rate)
+            self._end = start + Fraction(frame.samples, frame.rate)
             yield from self.stream.encode(frame)
         if packet is None:
             yield from self.stream.encode(None)
@@ -146,20 +153,28 @@ class Companions:
             return [(None, Copy)] if muxer == "matroska" else []
         if is_cover(stream):
             return [(None, Copy)] if muxer in ("mp4", "ipod") else []
-        routes: list[tuple[str | None, Route]] = [(None, Copy)]
+        # MP4 finds out only at its trailer that it has no way to state such a layout.
+        bare_pcm = (codec or "").startswith("pcm_") and not _has_named_layout(stream)
+        routes: list[tuple[str | None, Route]] = (
+            [] if bare_pcm and muxer == "mp4" else [(None, Copy)]
+        )
         if stream.type == "audio" or codec in _TEXT_SUBTITLES:
             converter = _Audio if stream.type == "audio" else _Subtitles
             routes += [(new, partial(converter, new)) for new in _CONVERSIONS[stream.type]]
         return routes
 
     def _fits(self, route: Route, stream: Any) -> bool:
-        try:
-            with av.open(io.BytesIO(), "w", self._plan.muxer) as trial:
-                route(trial, stream)
-                trial.start_encoding()
-        except (av.FFmpegError, ValueError):
-            return False
-        return True
+        fits = False
+        # Some muxers object to ending with no packets, which says nothing about the stream.
+        with (
+            suppress(av.FFmpegError, ValueError),
+            av.open(io.BytesIO(), "w", self._plan.muxer) as trial,
+        ):
+            self._plan.add_video(trial, self._source)
+            route(trial, stream)
+            trial.start_encoding()
+            fits = True
+        return fits
 
     def carry(self, packets: Iterable[av.Packet], origin: Fraction) -> None:
         """Write packets, `origin` seconds earlier than they were."""

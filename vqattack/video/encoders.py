@@ -161,6 +161,15 @@ def chosen_encoder(encoding: Encoding, name: str, traits: Traits, threads: int =
     return Encoder(name, pixel_format, encoding.options, threads)
 
 
+def drain(stream: av.VideoStream, frames: int) -> list[av.Packet]:
+    """Return the packets that an encoder still holds after `frames` frames."""
+    packets = stream.encode(None)
+    if frames <= 2:  # Too few to be reordered; x265 then leaves their decoding times undefined.
+        for packet in packets:
+            packet.dts = packet.pts
+    return packets
+
+
 def refusal(error: Exception) -> str:
     """Return why FFmpeg refused a setting: its last log line says more than its error code."""
     logged = getattr(error, "log", None)

@@ -29,8 +29,10 @@ def fill_within(
     def seen() -> Rgb:
         return pixels.to_rgb(pixels.convert(frame, read_as) if read_as else frame)
 
-    # Where the output is packed otherwise than the input, FFmpeg may convert it otherwise too.
-    before = seen() if read_as else clean.rgb
+    before = clean.rgb
+    # Packed otherwise than the input, even an unchanged frame can convert to RGB out of reach.
+    if read_as and _distance(before, unchanged := seen()).max() > limit:
+        before = unchanged
     for attempt in count():
         pixels.fill(frame, new)
         distance = _distance(before, seen())

@@ -13,14 +13,21 @@ import numpy as np
 from av.container import OutputContainer
 
 from vqattack.video import pixels
-from vqattack.video.encoders import Encoder
+from vqattack.video.encoders import Encoder, drain
 from vqattack.video.source import Source
 from vqattack.video.traits import Traits, read_traits, through_filter
 
 FRAME_COUNTING = ("yuv4mpegpipe", "rawvideo", "image2")
 """Containers that keep a rate but no timestamps."""
 MP4_FAMILY = ("mp4", "mov", "ipod")
-_TECHNICAL_TAGS = {"major_brand", "minor_version", "compatible_brands", "encoder", "duration"}
+_TECHNICAL_TAGS = {
+    "major_brand",
+    "minor_version",
+    "compatible_brands",
+    "encoder",
+    "software",
+    "duration",
+}
 
 
 @dataclass(frozen=True)
@@ -68,10 +75,11 @@ class Plan:
             stream = self.add_video(container, source)
             frame = self.encoder.prepare(sample, source.traits)
             # Three frames, since a transport stream with one is too short to be recognised.
-            for pts in range(3 if self.muxer.startswith("mpeg") else 1):
+            count = 3 if self.muxer.startswith("mpeg") else 1
+            for pts in range(count):
                 frame.pts, frame.time_base = pts, 1 / source.rate
                 container.mux(stream.encode(frame))
-            container.mux(stream.encode(None))
+            container.mux(drain(stream, count))
         return self._read_back(with_aspect(file.getvalue(), source.traits.aspect), source, sample)
 
     def _read_back(self, data: bytes, source: Source, sample: av.VideoFrame) -> Outcome:
@@ -89,6 +97,7 @@ class Plan:
             traits = read_traits(stream, frame)
             decoder = stream.codec_context.name
             lost = source.traits.lost_in(traits)
+            same_traits, packing = not lost, source.first.decoded.format.name
             kept = {key.lower() for key in (*copy.metadata, *stream.metadata)}
             if missing := [k for k in own_tags(source.container.metadata) if k.lower() not in kept]:
                 lost.append(f"the tags {', '.join(missing)}")
@@ -99,12 +108,8 @@ class Plan:
         )
         if traits.pixel_format != source.traits.pixel_format:
             lost.append(f"the pixel format ({source.traits.pixel_format})")
-        elif (
-            exact
-            and not lost
-            and _reads_differently(source.first.decoded.format.name, sample, frame)
-        ):
-            lost.append(f"the packing ({source.first.decoded.format.name})")
+        elif exact and same_traits and _reads_differently(packing, sample, frame):
+            lost.append(f"the packing ({packing})")
         return Outcome(traits, decoder, frame.format.name, exact, lost)
 
 

@@ -19,6 +19,7 @@ from vqattack.video import pixels
 from vqattack.video.choosing import make_plan
 from vqattack.video.companions import Companions
 from vqattack.video.destination import Destination
+from vqattack.video.encoders import drain
 from vqattack.video.guard import fill_within
 from vqattack.video.plan import FRAME_COUNTING
 from vqattack.video.source import Frame, Source
@@ -185,7 +186,7 @@ class Sink:
     def finish(self) -> list[Delivered]:
         """Write what the encoder still holds, and end the file. It is not yet published."""
         with self._failing():
-            delivered = self._deliver(self._stream.encode(None), last=True)
+            delivered = self._deliver(drain(self._stream, self._count), last=True)
             self._companions.carry(self._source.leftovers, self._origin)
             self._companions.flush()
             self._container.close()

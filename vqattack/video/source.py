@@ -50,7 +50,7 @@ def _start(packet: av.Packet) -> Fraction | float:
 def _rate(stream: av.VideoStream) -> Fraction:
     guessed, average = stream.guessed_rate, stream.average_rate
     # For uneven times FFmpeg guesses the finest grid that holds them, often 1000 a second.
-    if average and (not guessed or guessed > max(3 * average, 100)):
+    if average and (not guessed or float(guessed) > max(3 * float(average), 100)):
         return Fraction(average).limit_denominator(1001)
     return Fraction(guessed or 25)
 

@@ -88,7 +88,7 @@ def read_traits(stream: av.VideoStream, frame: av.VideoFrame) -> Traits:
         color_range=2 if marked_full else frame.color_range,
         color_primaries=frame.color_primaries,
         color_trc=frame.color_trc,
-        siting=None if facts["cl"] == "unspecified" else facts["cl"],
+        siting=_siting(facts["cl"], layout),
         aspect=Fraction(stream.sample_aspect_ratio or 1),
         field_order=_FIELD_ORDERS.get(facts["i"]),
         display_matrix=display_matrix,
@@ -96,6 +96,14 @@ def read_traits(stream: av.VideoStream, frame: av.VideoFrame) -> Traits:
         light_level="{},{}".format(*struct.unpack_from("2I", light)) if light else None,
         dynamic_hdr=any(name.startswith(("DOVI", "DYNAMIC_HDR")) for name in side_data),
     )
+
+
+def _siting(name: str, layout: Layout) -> str | None:
+    if name == "unspecified":
+        return None
+    if layout.subsampling[0] == 1:  # With chroma on every row, top and bottom mean nothing.
+        return "left" if name.endswith("left") else "center"
+    return name
 
 
 def _orientation(matrix: tuple[int, ...] | None) -> Orientation:
