@@ -55,7 +55,7 @@ def in_fresh_python(module: str, call: str) -> float:
 
 class Suites:
     def __init__(self, source: Path, scratch: Path) -> None:
-        self._source, self._scratch = source, scratch
+        self._source, self._scratch, self._output = source, scratch, scratch / "out.mp4"
 
     def _clip(self, height: int, frames: int, suffix: str = "y4m") -> Path:
         path, width = self._scratch / f"{height}p_{frames}.{suffix}", height * 16 // 9
@@ -69,7 +69,7 @@ class Suites:
         return path
 
     def _attack(self, clip: Path, *options: str) -> Timed:
-        return timed([*COMMAND, clip, "-o", self._scratch / "out.mp4", "-y", "--json", *options])
+        return timed([*COMMAND, clip, "-o", self._output, "-y", "--json", *options])
 
     def headline(self) -> None:
         clip = self._clip(540, 32, "mp4")
@@ -83,6 +83,9 @@ class Suites:
                 f"{plain / run.per_frame:.1f} times the baseline, {run.peak_gib:.2f} GiB, "
                 f"start-up {run.wall - 32 * run.per_frame:.1f} s, cosines {run.lines[0]['cosines']}"
             )
+            if not options:
+                effect = [sys.executable, "-m", "benchmarks.effect", clip, self._output]
+                subprocess.run(effect, check=True)
 
     def sizes(self) -> None:
         for height, frames in ((180, 1), (180, 16), (540, 1), (1080, 8), (2160, 4)):

@@ -9,6 +9,7 @@ from pathlib import Path
 from vqattack.errors import UsageError
 
 PIPE = Path("-")
+RAW_SUFFIXES = (".yuv", ".rgb", ".raw")
 MAX_SIDE, MAX_PIXELS = 16384, 8192 * 8192
 
 _FORMAT_ALIASES = {

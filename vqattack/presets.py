@@ -173,6 +173,11 @@ class Preset:
             raise UsageError(f"steering can use at most {MOST_STEERING_QUERIES} queries")
 
     @property
+    def models(self) -> list[str]:
+        """The built-in surrogates and the queried metric, by name."""
+        return [s.name for s in self.surrogates if s.built_in] + [*filter(None, [self.steer])]
+
+    @property
     def query_cap(self) -> int | None:
         """The most queries for one video. The baselines have no cap unless one is given."""
         steering = self.steer and self.attack == "gradient"

@@ -10,7 +10,7 @@ from vqattack import sequences
 from vqattack.errors import InputError, MetricError, UsageError
 from vqattack.hardware import reusing_memory
 from vqattack.layout import Picture
-from vqattack.media import PIPE, Reading
+from vqattack.media import PIPE, RAW_SUFFIXES, Reading
 from vqattack.metrics.base import Subject, View
 from vqattack.metrics.change import Change, ChangeMeter
 from vqattack.metrics.fidelity import Ssim, VmafMetric
@@ -18,7 +18,6 @@ from vqattack.metrics.names import VMAF_MODELS
 from vqattack.metrics.panel import Panel, Score
 from vqattack.progress import OnProgress, Progress, ignore
 from vqattack.video.clips import Clip
-from vqattack.video.opening import RAW_SUFFIXES
 from vqattack.video.source import Source
 
 

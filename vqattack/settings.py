@@ -57,12 +57,9 @@ class Settings:
             raise UsageError(f"the seed must be a whole number from 0 up, not {self.seed}")
 
     def checkpoints(self) -> dict[str, dict[str, str]]:
-        surrogates = self.preset.surrogates
         # CLIP last: its download is long, and pointless if another file cannot be had.
-        names = sorted((s.name for s in surrogates if s.built_in), key=lambda name: name == "clip")
-        names.append(self.preset.steer or "")
-        found = self.runtime.checkpoints(names)
-        for surrogate in surrogates:
+        found = self.runtime.checkpoints(sorted(self.preset.models, key=lambda n: n == "clip"))
+        for surrogate in self.preset.surrogates:
             path = Path(surrogate.directions or DIRECTIONS)
             if surrogate.objective == "quality" and path.is_file():
                 found[f"{surrogate.name} directions"] = {"file": path.name, "sha256": sha256(path)}

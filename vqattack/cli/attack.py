@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated
@@ -18,8 +19,10 @@ from vqattack.cli.summary import show_summary
 from vqattack.cli.terminal import Meter, emit, results, say
 from vqattack.errors import OutputError, UsageError
 from vqattack.files import check_target
-from vqattack.media import PIPE, Encoding, Reading, key_values
+from vqattack.media import PIPE, RAW_SUFFIXES, Encoding, Reading, key_values
+from vqattack.models.table import rows_behind
 from vqattack.presets import DEFAULT
+from vqattack.settings import Settings
 
 _STDOUT_NAMES = ("-", "pipe:", "pipe:1", "/dev/stdout")
 
@@ -115,6 +118,7 @@ def attack(
     tool = Attack(
         preset, seed=seed, runtime=o.runtime(device, weights, precision, compile), **changes
     )
+    _refuse_idle_weights(tool.settings, metrics or ())
     # Raw input needs a pixel format, and ffmpeg's users spell that one -pix_fmt as well.
     if video_size and not pixel_format:
         pixel_format, pix_fmt = pix_fmt, None
@@ -139,6 +143,7 @@ def attack(
         raise typer.Exit(preview_folder(plan, json) if dry_run else run_folder(plan, workers, json))
     if jobs or devices or shard or scheduler:
         raise UsageError("--jobs, --devices, --shard and --scheduler need an output folder")
+    _refuse_idle_raw_options(sources[0], reading)
     if dry_run:
         check_target(sources[0], target, overwrite=overwrite)
         say(f"{sources[0]} -> {target}")
@@ -170,6 +175,20 @@ def attack(
         emit("summary", summary, file=sys.stderr if target == PIPE else None)
     else:
         show_summary(summary)
+
+
+def _refuse_idle_weights(settings: Settings, metrics: Sequence[str]) -> None:
+    used = {row for name in (*settings.preset.models, *metrics) for row in rows_behind(name)}
+    for name in settings.runtime.weights.keys() - used:
+        raise UsageError(f"--weights {name} would go unused by the preset {settings.preset.name}")
+
+
+def _refuse_idle_raw_options(source: Path, reading: Reading) -> None:
+    """In ffmpeg, -s and -r can also resize and retime, which this filter never does."""
+    raw = source.suffix.lower() in RAW_SUFFIXES or (source == PIPE and reading.video_size)
+    rate = reading.framerate and not sequences.is_sequence(source)
+    if not raw and (reading.video_size or reading.pixel_format or rate):
+        raise UsageError(f"a size, pixel format or rate describes raw .yuv input, not {source}")
 
 
 def _checked_output(context: typer.Context, inputs: list[str], output: str | None) -> str:

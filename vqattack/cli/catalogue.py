@@ -81,9 +81,4 @@ def _needed_by(name: str) -> list[str]:
         return list(rows_behind(name))
     if name not in built_in() and not name.endswith(".toml"):
         raise unknown("model or preset", name, [*MODELS, *built_in()])
-    preset = load_preset(name)
-    return [
-        row
-        for each in (*(s.name for s in preset.surrogates), preset.steer or "")
-        for row in rows_behind(each)
-    ]
+    return [row for each in load_preset(name).models for row in rows_behind(each)]

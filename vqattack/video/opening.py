@@ -12,9 +12,8 @@ from av.video.format import names as format_names
 
 from vqattack import sequences
 from vqattack.errors import InputError, UsageError, reason, unknown
-from vqattack.media import MAX_PIXELS, MAX_SIDE, PIPE, Reading
+from vqattack.media import MAX_PIXELS, MAX_SIDE, PIPE, RAW_SUFFIXES, Reading
 
-RAW_SUFFIXES = (".yuv", ".rgb", ".raw")
 _HEAD_BYTES = 64
 _PLAYLISTS = (b"#EXTM3U", b"ffconcat", b"<?xml", b"<MPD", b"v=0")
 # FFmpeg will draw a text file as a video.
