@@ -237,7 +237,10 @@ def test_an_attack_that_noise_matches_is_called_out():
         replace(ROW, attack="noise", threat_model="control", gain=-0.02),
     ]
 
-    assert "x did no better than the controls" in findings(statistics.effects(rows, {}))["m"][-1]
+    *_, largest, verdict = findings(statistics.effects(rows, {}))["m"]
+
+    assert "-0.020, by noise (control)" in largest
+    assert "x did no better than the controls" in verdict
 
 
 def test_cka_ignores_rotation_scale_and_width():

@@ -20,6 +20,7 @@ from vqattack.video.clips import Clip
 from vqattack.video.source import Source
 
 _PROBE_FRAMES, _MOST_CLIPS = 2, 50
+_CELL_SECONDS = 0.15  # Opening and closing the files of one delivery.
 _PRICE_SECONDS_PER_PIXEL = 1.5e-7  # Codecs, SSIM and VMAF on one core: a rough figure is enough.
 
 
@@ -53,11 +54,10 @@ def estimate_seconds(
     cells, step = grid.cells(), {}
     for cell in {cell.preset.name: cell for cell in cells}.values():
         step[cell.preset.name] = _step_seconds(cell, attacker, clip, pictures) * pixels / probed
-    delivery = len(grid.codecs) * (scoring + pixels * _PRICE_SECONDS_PER_PIXEL)
+    each_frame = scoring + pixels * _PRICE_SECONDS_PER_PIXEL
+    delivery = len(grid.codecs) * (frames * each_frame + _CELL_SECONDS)
     presets = [cells[index].preset for task in work for index in task.cells]
-    return sum(
-        _attack_seconds(p, frames, step[p.name], scoring) + frames * delivery for p in presets
-    )
+    return sum(_attack_seconds(p, frames, step[p.name], scoring) + delivery for p in presets)
 
 
 def _scoring_seconds(panel: Panel, clip: Clip, pictures: list[Picture]) -> float:

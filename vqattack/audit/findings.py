@@ -32,9 +32,9 @@ def _sentence(effect: Effect, what: str) -> str:
 
 
 def _about(effects: Sequence[Effect]) -> Iterator[str]:
-    attacks = [effect for effect in effects if effect.threat_model != "control"] or list(effects)
-    for codec in dict.fromkeys(effect.codec for effect in attacks):
-        delivered = [effect for effect in attacks if effect.codec == codec]
+    # Controls count too: a metric that noise fools has been fooled.
+    for codec in dict.fromkeys(effect.codec for effect in effects):
+        delivered = [effect for effect in effects if effect.codec == codec]
         best, worst = max(delivered, key=_gain), min(delivered, key=_gain)
         lead = "The" if codec == LOSSLESS else f"After {codec}, the"
         if _gain(best) > 0:
@@ -43,8 +43,8 @@ def _about(effects: Sequence[Effect]) -> Iterator[str]:
             yield f"{lead} mean score was not improved by any attack."
         if _gain(worst) < 0 and codec == LOSSLESS:
             yield _sentence(worst, "The largest mean loss was")
-    for attack in dict.fromkeys(effect.attack for effect in attacks):
-        own = [e for e in attacks if e.attack == attack and e.codec == LOSSLESS]
+    for attack in dict.fromkeys(effect.attack for effect in effects):
+        own = [e for e in effects if e.attack == attack and e.codec == LOSSLESS]
         if own and max(own, key=lambda effect: abs(_gain(effect))).beats_controls is False:
             yield f"At its strongest, {attack} did no better than the controls."
 

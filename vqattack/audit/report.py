@@ -39,6 +39,7 @@ def render_report(
     pictures: Sequence[tuple[str, bytes]],
 ) -> bytes:
     attacks = list(dict.fromkeys(row.attack for row in rows))
+    settings = record["settings"]
     curves = _at_most_iterations(effects)
     charts: dict[str, list[tuple[str, bytes]]] = {"eps": [], "psnr": [], "iters": []}
     for (metric, codec), group in grouped(rows, "metric", "codec").items():
@@ -48,7 +49,7 @@ def render_report(
         )
         for against in ("eps", "psnr"):
             charts[against].append((title, figures.gain_chart(own, against, title, attacks)))
-        if codec == LOSSLESS and len({row.eps for row in group}) >= 3:
+        if codec == LOSSLESS and len(settings["eps"]) >= 3 and len(settings["iters"]) >= 2:
             charts["iters"].append((title, figures.iterations_chart(group, title, attacks)))
     ablated = [name.rpartition(":")[0] for name in attacks if name.rpartition(":")[2] in ABLATIONS]
     ablation = [

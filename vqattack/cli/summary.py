@@ -19,7 +19,7 @@ def show_summary(summary: "Summary") -> None:
             f"{s.preset} at eps {format_eps(s.eps)}; threat model: {s.threat_model}{queries}",
         ),
         ("change", f"at most {s.max_change} levels ({budget})"),
-        ("price", f"PSNR {s.psnr:.1f} dB, flicker {figure(s.flicker, '.2f')} levels"),
+        ("price", f"PSNR {s.psnr:.1f} dB, flicker {figure(s.flicker, '.2f')}"),
         *(("cosine", f"{value:.3f} {name}") for name, value in s.cosines.items()),
         *(
             (
