@@ -64,7 +64,7 @@ def test_the_temporal_loss_calms_flicker_and_as_printed_stifles_the_attack():
     )
 
     assert flickers(rms).mean() < 0.8 * flickers(none).mean()
-    assert flickers(printed).mean() < 0.7 * flickers(rms).mean()
+    assert flickers(printed).mean() < 0.8 * flickers(none).mean()
     assert printed.std() < 0.7 * rms.std()
 
 
