@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from vqattack.errors import UsageError, reason, unknown
 from vqattack.media import Encoding
-from vqattack.models.table import MODELS, STAGES, model
+from vqattack.models.table import MODELS, STAGES, model, name_of
 from vqattack.schema import build, check_fields, check_value, within
 
 DEFAULT = "resnet+clip"
@@ -92,9 +92,7 @@ class Surrogate:
 
     @property
     def name(self) -> str:
-        if isinstance(self.model, str):
-            return self.model
-        return getattr(self.model, "__name__", type(self.model).__name__)
+        return name_of(self.model)
 
     @property
     def built_in(self) -> bool:

@@ -92,10 +92,9 @@ class AuditRun:
                 self._clips.append(Clip(video, sha256(Path(video.path))))
             except OSError as error:
                 self._failures[video.name] = f"cannot read {video.path}: {reason(error)}"
-        cells = list(enumerate(grid.cells()))
-        self._pictured = {
-            cell.preset.name: index for index, cell in cells
-        }  # The last is the strongest.
+        self._cells = grid.cells()
+        # Of each attack's cells, the last is the strongest.
+        self._pictured = {cell.preset.name: index for index, cell in enumerate(self._cells)}
         self.todo = [
             task for clip in take_shard(self._clips, shard) if (task := self._left(clip)).cells
         ]
@@ -105,9 +104,9 @@ class AuditRun:
         pictured = tuple(self._pictured.values()) if clip is self._clips[0] else ()
         cells = [
             index
-            for index in range(len(job.cell_keys))
+            for index, cell in enumerate(self._cells)
             if any(job.key(clip, codec, index) not in known for codec in job.grid.codecs)
-            or (job.keep and not job.kept(clip, index).exists())
+            or (job.keep and not job.kept(clip, cell).exists())
             or (index in pictured and not job.picture(clip, index).exists())
         ]
         return RunCells(clip, tuple(cells), pictured)
@@ -167,7 +166,7 @@ class AuditRun:
         return dict(self._journal.read()[key][-1]["similarity"])
 
     def _pictures(self) -> Iterator[tuple[str, bytes]]:
-        clip, cells = self._clips[0], self._job.grid.cells()
+        clip, cells = self._clips[0], self._cells
         for name, index in self._pictured.items():
             with suppress(FileNotFoundError):
                 caption = (

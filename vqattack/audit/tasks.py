@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from vqattack.audit.grid import Grid
+from vqattack.audit.grid import Cell, Grid
 from vqattack.batch.discovery import Video
 from vqattack.batch.journal import Journal
 from vqattack.results import digest
@@ -29,8 +29,8 @@ class AuditJob:
     def picture(self, clip: "Clip", cell: int) -> Path:
         return self.folder / "frames" / f"{self.key(clip, '', cell)}.jpg"
 
-    def kept(self, clip: "Clip", cell: int) -> Path:
-        preset = self.grid.cells()[cell].preset
+    def kept(self, clip: "Clip", cell: Cell) -> Path:
+        preset = cell.preset
         aim = f"_{digest(preset.steer)[:6]}" if preset.steer else ""
         name = f"{preset.name.replace(':', '_').replace('/', '_')}{aim}"
         return (

@@ -87,7 +87,7 @@ class AuditWorker:
                     opened, self._attacker(cell), None, report, references=features
                 )
             if self._job.keep:
-                _copy_whole(attacked, self._job.kept(task.clip, index))
+                _copy_whole(attacked, self._job.kept(task.clip, cell))
             for codec, original in originals.items():
                 snapshot = Snapshot() if index in task.pictured and codec == LOSSLESS else None
                 comparison = compare_videos(

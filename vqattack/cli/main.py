@@ -40,10 +40,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (attack.attack, score.score, score.compare, audit.audit):
+for _command in (
+    attack.attack,
+    score.score,
+    score.compare,
+    audit.audit,
+    catalogue.presets,
+    catalogue.models,
+    fit.fit,
+):
     app.command()(_command)
-for _listing in (catalogue.presets, catalogue.models, fit.fit):
-    app.command()(_listing)
 
 
 def _show_version(asked: bool) -> None:

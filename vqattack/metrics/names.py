@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from vqattack.errors import unknown
+from vqattack.models.table import name_of
 
 MetricSpec = str | Callable[..., Any]
 
@@ -16,7 +17,7 @@ DEFAULT = ("vsfa", "mdtvsfa")
 def metric_name(spec: MetricSpec) -> str:
     """Return what a metric is called in results, refusing a name that cannot be one."""
     if not isinstance(spec, str):
-        return getattr(spec, "__name__", type(spec).__name__)
+        return name_of(spec)
     if ":" not in spec and spec not in (*LEARNED, *FULL_REFERENCE):
         forms = ("pyiqa:NAME", "module:object", "cmd:PROGRAM")
         raise unknown("metric", spec, (*LEARNED, *FULL_REFERENCE, *forms))

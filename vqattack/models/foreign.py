@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from vqattack.errors import MetricError, UsageError, WeightsError, reason, unknown
 from vqattack.hardware import seeded
+from vqattack.models.table import name_of
 
 PYIQA, LOWER = "pyiqa:", "lower:"
 
@@ -55,7 +56,7 @@ def load_foreign(
     spec: str | Callable[..., Any], device: torch.device, *, gradients: bool = False
 ) -> Foreign:
     if not isinstance(spec, str):
-        return Foreign(getattr(spec, "__name__", type(spec).__name__), spec)
+        return Foreign(name_of(spec), spec)
     name = spec.removeprefix(LOWER)
     with seeded(0, device):
         if name.startswith(PYIQA):

@@ -153,6 +153,11 @@ def model(name: str) -> Model:
     return MODELS[name]
 
 
+def name_of(spec: object) -> str:
+    """Return what a model or metric is called in results, given its name or the object itself."""
+    return spec if isinstance(spec, str) else getattr(spec, "__name__", type(spec).__name__)
+
+
 def rows_behind(name: str) -> tuple[str, ...]:
     """Return the rows whose weights a model or metric needs: none for one outside the table."""
     if name not in MODELS:

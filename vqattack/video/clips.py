@@ -1,7 +1,7 @@
 """Bare planes as a video of their own: for a metric to read, or to see what a codec leaves."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -42,8 +42,10 @@ class Clip:
         traits = replace(self.traits, pixel_format=opaque)
         return replace(next(lossless_encoders(traits, opaque, "ffv1")), options={})
 
-    def write(self, path: Path, frames: Sequence[Planes], encoding: Encoding | None = None) -> None:
-        writer = ClipWriter(self, path, encoding)
+    def write(
+        self, file: Path | IO[bytes], frames: Iterable[Planes], encoding: Encoding | None = None
+    ) -> None:
+        writer = ClipWriter(self, file, encoding)
         for planes in frames:
             writer.add(planes)
         writer.close()
@@ -51,10 +53,7 @@ class Clip:
     def after_encoding(self, frames: Sequence[Planes], encoding: Encoding) -> list[Planes]:
         """Return frames as they come back from an encoder."""
         file = io.BytesIO()
-        writer = ClipWriter(self, file, encoding)
-        for planes in frames:
-            writer.add(planes)
-        writer.close()
+        self.write(file, frames, encoding)
         file.seek(0)
         model = self.frame(frames[0])
         with av.open(file, "r") as container:

@@ -5,17 +5,15 @@ from pathlib import Path
 
 from vqattack.media import Encoding, Reading
 from vqattack.video import pixels
-from vqattack.video.clips import Clip, ClipWriter
+from vqattack.video.clips import Clip
 from vqattack.video.source import Source
 
 
 def transcode(source: Path, target: Path, reading: Reading, encoding: Encoding | None) -> None:
     """Write the picture alone to a Matroska file, at a steady rate."""
     with Source(source, reading) as video:
-        writer = ClipWriter(Clip(video.traits, video.rate), target, encoding)
-        for frame in video.frames():
-            writer.add(frame.picture.planes)
-        writer.close()
+        planes = (frame.picture.planes for frame in video.frames())
+        Clip(video.traits, video.rate).write(target, planes, encoding)
 
 
 def rescale(source: Path, target: Path, reading: Reading, shorter_side: int) -> None:
@@ -25,10 +23,6 @@ def rescale(source: Path, target: Path, reading: Reading, shorter_side: int) -> 
         scale = shorter_side / min(layout.width, layout.height)
         width, height = (2 * round(side * scale / 2) for side in (layout.width, layout.height))
         traits = replace(video.traits, layout=replace(layout, width=width, height=height))
-        writer = ClipWriter(Clip(traits, video.rate), target)
-        for frame in video.frames():
-            resized = pixels.to_planar(frame.decoded).reformat(
-                width, height, interpolation="BICUBIC"
-            )
-            writer.add(pixels.views(resized))
-        writer.close()
+        planar = (pixels.to_planar(frame.decoded) for frame in video.frames())
+        resized = (frame.reformat(width, height, interpolation="BICUBIC") for frame in planar)
+        Clip(traits, video.rate).write(target, map(pixels.views, resized))
