@@ -6,7 +6,7 @@ IN ?= demo/clean.mkv
 
 demo: .venv/installed
 	mkdir -p demo
-	$(BIN)/python -m vqattack.demo demo/clean.mkv
+	$(BIN)/python -m vqattack.pipeline.demo demo/clean.mkv
 	$(BIN)/vqattack "$(IN)" -o demo/attacked.mkv -y $(ARGS)
 
 test: .venv/installed

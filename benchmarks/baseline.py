@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vqattack.hardware import reusing_memory
 from vqattack.models.preprocess import CLIP, IMAGENET, Statistics
+from vqattack.system.hardware import reusing_memory
 
 FRAMES_AT_A_TIME = 4
 TIMM_CLIP = "vit_base_patch32_clip_quickgelu_224"

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from vqattack import Runtime, load_preset
-from vqattack.attack.objectives import Cosine
-from vqattack.attack.windows import default_window
-from vqattack.layout import Layout
-from vqattack.library import Library
+from vqattack.attacks.library import Library
+from vqattack.attacks.objectives import Cosine
+from vqattack.attacks.windows import default_window
+from vqattack.planes import Layout
 
 
 def frames(path: str) -> Tensor:

@@ -17,17 +17,17 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from benchmarks import baseline
-from vqattack.attack.budget import Budget
-from vqattack.attack.gradient import gradient_attack
-from vqattack.attack.windows import Run, stream, upload
-from vqattack.hardware import reusing_memory
-from vqattack.layout import Layout, Planes
-from vqattack.library import Library
-from vqattack.models.clip import Tower
-from vqattack.models.resnet import Trunk
-from vqattack.presets import Surrogate, load_preset
-from vqattack.progress import ignore
-from vqattack.settings import Runtime
+from vqattack.attacks.budget import Budget
+from vqattack.attacks.gradient import gradient_attack
+from vqattack.attacks.library import Library
+from vqattack.attacks.windows import Run, stream, upload
+from vqattack.config.presets import Surrogate, load_preset
+from vqattack.config.settings import Runtime
+from vqattack.models.tuned.clip import Tower
+from vqattack.models.tuned.resnet import Trunk
+from vqattack.planes import Layout, Planes
+from vqattack.system.hardware import reusing_memory
+from vqattack.system.progress import ignore
 
 LEAST_AGREEMENT = 0.95
 _OPEN_CLIP_NAMES = {

@@ -10,7 +10,7 @@ from vqattack.batch.folder import FolderJob, FolderPlan, Task
 from vqattack.batch.record import RECORD_NAME
 from vqattack.batch.runner import open_pool
 from vqattack.batch.work import Handler, Work
-from vqattack.progress import ignore
+from vqattack.system.progress import ignore
 
 FILES, TASKS = 40_000, 2_000
 

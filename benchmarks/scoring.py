@@ -10,9 +10,9 @@ import torch
 from benchmarks.baseline import normalised
 from vqattack import Reading, Runtime
 from vqattack.metrics.panel import Panel
+from vqattack.metrics.scoring import score_video
 from vqattack.models.networks import load_head
 from vqattack.models.preprocess import IMAGENET
-from vqattack.scoring import score_video
 
 METRICS = ("vsfa", "mdtvsfa")
 

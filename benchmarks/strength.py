@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 
 from vqattack import Attack, Encoding, Reading, Runtime
 from vqattack.batch.discovery import find_videos
+from vqattack.config.threat import threat_model
 from vqattack.metrics.panel import Panel
-from vqattack.scoring import compare_videos, score_video
-from vqattack.threat import threat_model
+from vqattack.metrics.scoring import compare_videos, score_video
 from vqattack.video.transcode import transcode
 
 CODEC = "libx264:crf=23"

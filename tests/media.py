@@ -5,7 +5,7 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from vqattack.demo import landscape
+from vqattack.pipeline.demo import landscape
 
 CUES = [(40, 160, "First"), (240, 200, "Second")]
 

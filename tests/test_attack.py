@@ -8,17 +8,17 @@ from tests import toys
 from tests.conftest import toy_attack
 from tests.media import rgb, scene, write_video
 from vqattack import Attack, Encoding, MetricError, Runtime, Surrogate, load_preset, score
-from vqattack.attack.budget import Budget
-from vqattack.attack.gradient import gradient_attack
-from vqattack.attack.objectives import Cosine
-from vqattack.attack.temporal import add_temporal_gradient
-from vqattack.attack.windows import Run, Window, default_window
-from vqattack.demo import landscape
-from vqattack.fitting import fit_directions
-from vqattack.layout import Layout
-from vqattack.library import Library
-from vqattack.media import Reading
-from vqattack.threat import threat_model
+from vqattack.attacks.budget import Budget
+from vqattack.attacks.gradient import gradient_attack
+from vqattack.attacks.library import Library
+from vqattack.attacks.objectives import Cosine
+from vqattack.attacks.temporal import add_temporal_gradient
+from vqattack.attacks.windows import Run, Window, default_window
+from vqattack.config.threat import threat_model
+from vqattack.pipeline.demo import landscape
+from vqattack.pipeline.fitting import fit_directions
+from vqattack.planes import Layout
+from vqattack.video.options import Reading
 
 FRAMES = np.stack(list(scene(12, 64, 48)))
 

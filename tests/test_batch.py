@@ -14,7 +14,7 @@ from tests.media import decode, write_video
 from vqattack import Attack, InputError, UsageError, Workers
 from vqattack.batch.discovery import take_shard
 from vqattack.batch.folder import FolderJob, FolderPlan
-from vqattack.video.destination import Destination
+from vqattack.video.write.destination import Destination
 
 NOISE = Attack("noise").settings
 

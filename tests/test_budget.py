@@ -9,10 +9,10 @@ import torch
 from tests.conftest import toy_attack
 from tests.media import largest_change, milliseconds, rgb, scene, write_video
 from vqattack import Attack
-from vqattack.attack.budget import Budget, Delta
-from vqattack.attack.windows import download, upload
+from vqattack.attacks.budget import Budget, Delta
+from vqattack.attacks.windows import download, upload
 from vqattack.video import pixels
-from vqattack.video.source import Source
+from vqattack.video.read.source import Source
 
 CPU = torch.device("cpu")
 FORMATS = [

@@ -14,7 +14,7 @@ from tests.conftest import ROOT, SHARED
 from tests.media import write_video
 from vqattack import Attack, Preset, Summary, Surrogate
 from vqattack.audit.rows import Row
-from vqattack.presets import built_in
+from vqattack.config.presets import built_in
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

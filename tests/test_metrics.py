@@ -14,7 +14,7 @@ from tests.media import rgb, scene, write_video
 from vqattack import Attack, InputError, MetricError, Reading, Runtime, UsageError, compare, score
 from vqattack.metrics.texture import grey, texture
 from vqattack.models.networks import load_pooled
-from vqattack.models.resnet import Pooled
+from vqattack.models.tuned.resnet import Pooled
 
 SCRIPT = "import os, sys; print('hello'); print(os.path.getsize(sys.argv[1]))"
 PRINT_SIZE = "cmd:" + shlex.join([sys.executable, "-c", SCRIPT])

@@ -17,11 +17,11 @@ from benchmarks import baseline
 from tests.conftest import run
 from tests.media import scene
 from vqattack import Attack, Reading, Runtime, WeightsError, load_preset
-from vqattack.layout import Layout
-from vqattack.library import Library
+from vqattack.attacks.library import Library
 from vqattack.models import table, weights
 from vqattack.models.networks import load_network
 from vqattack.models.state import read_state
+from vqattack.planes import Layout
 
 
 def frames(width=150, height=101):

@@ -20,7 +20,7 @@ def test_an_installed_wheel_runs_a_built_in_preset(clip, tmp_path):
     ]
     subprocess.run(install, check=True)
     there = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}, "check": True}
-    where = "from vqattack.presets import built_in; print(built_in()['fast'])"
+    where = "from vqattack.config.presets import built_in; print(built_in()['fast'])"
 
     found = subprocess.run([sys.executable, "-c", where], capture_output=True, text=True, **there)
     subprocess.run([site / "bin/vqattack", clip, "-o", "out.mp4", "--preset", "fast"], **there)

@@ -1,7 +1,7 @@
 import pytest
 
 from vqattack import Attack, UsageError, load_preset
-from vqattack.presets import built_in, parse_eps
+from vqattack.config.presets import built_in, parse_eps
 
 SURROGATE = '\n[[surrogates]]\nmodel = "clip"\n'
 

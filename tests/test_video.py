@@ -23,7 +23,7 @@ from tests.media import (
     write_video,
 )
 from vqattack import Attack, Encoding, OutputError, Reading, Surrogate, score
-from vqattack.video.source import Source
+from vqattack.video.read.source import Source
 
 NOISE = Attack("noise")
 MASTERING = "G(13250,34500)B(7500,3000)R(34000,16000)WP(15635,16450)L(10000000,50)"

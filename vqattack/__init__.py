@@ -7,6 +7,9 @@ if TYPE_CHECKING:
     from vqattack.api import Attack, compare, run_audit, score
     from vqattack.audit.run import Audit
     from vqattack.batch.work import Workers
+    from vqattack.config.presets import Preset, Surrogate, load_preset
+    from vqattack.config.settings import VERSION as __version__
+    from vqattack.config.settings import Runtime
     from vqattack.errors import (
         InputError,
         MetricError,
@@ -15,14 +18,11 @@ if TYPE_CHECKING:
         VqattackError,
         WeightsError,
     )
-    from vqattack.media import Encoding, Reading
     from vqattack.metrics.panel import Score
-    from vqattack.presets import Preset, Surrogate, load_preset
-    from vqattack.progress import Progress
-    from vqattack.scoring import Comparison
-    from vqattack.settings import VERSION as __version__
-    from vqattack.settings import Runtime
-    from vqattack.summary import Summary
+    from vqattack.metrics.scoring import Comparison
+    from vqattack.pipeline.summary import Summary
+    from vqattack.system.progress import Progress
+    from vqattack.video.options import Encoding, Reading
 
 __all__ = [
     "Attack",
@@ -53,10 +53,10 @@ __all__ = [
 # Loaded on first use, since some of these import torch, which takes seconds.
 _HOMES = {
     "Audit": "audit.run",
-    "Comparison": "scoring",
+    "Comparison": "metrics.scoring",
     "Score": "metrics.panel",
-    "Summary": "summary",
-    "Surrogate": "presets",
+    "Summary": "pipeline.summary",
+    "Surrogate": "config.presets",
 }
 
 
@@ -64,6 +64,6 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'vqattack' has no attribute '{name}'")
     if name == "__version__":
-        return import_module("vqattack.settings").VERSION
+        return import_module("vqattack.config.settings").VERSION
     home = "errors" if name.endswith("Error") else _HOMES.get(name, "api")
     return getattr(import_module(f"vqattack.{home}"), name)

@@ -11,23 +11,23 @@ from vqattack.audit.grid import make_grid
 from vqattack.audit.run import Audit, AuditRun
 from vqattack.batch.scoring import ScoreJob
 from vqattack.batch.work import Workers
+from vqattack.config.presets import DEFAULT, Preset, load_preset
+from vqattack.config.settings import Runtime, Settings
 from vqattack.errors import UsageError
-from vqattack.files import check_target, write_whole
-from vqattack.media import Encoding, Reading
 from vqattack.metrics import names
 from vqattack.metrics.names import MetricSpec, metric_name
-from vqattack.presets import DEFAULT, Preset, load_preset
-from vqattack.progress import OnProgress, Progress, ignore
-from vqattack.settings import Runtime, Settings
+from vqattack.system.files import check_target, write_whole
+from vqattack.system.progress import OnProgress, Progress, ignore
+from vqattack.video.options import Encoding, Reading
 
 if TYPE_CHECKING:
     import numpy as np
     from torch import Tensor
 
-    from vqattack.attacker import Attacker
     from vqattack.metrics.panel import Score
-    from vqattack.scoring import Comparison
-    from vqattack.summary import Summary
+    from vqattack.metrics.scoring import Comparison
+    from vqattack.pipeline.attacker import Attacker
+    from vqattack.pipeline.summary import Summary
 
 __all__ = ["Attack", "Progress", "compare", "run_audit", "score"]
 
@@ -61,7 +61,7 @@ class Attack:
 
     @cached_property
     def _attacker(self) -> "Attacker":
-        from vqattack.attacker import Attacker
+        from vqattack.pipeline.attacker import Attacker
 
         return Attacker(self.settings)
 
@@ -97,14 +97,14 @@ class Attack:
         )
         with closing(OpenJob(job, self.settings.comment())) as opened:
             from vqattack.metrics.panel import Panel
-            from vqattack.pipeline import run_filter
+            from vqattack.pipeline.filter import run_filter
 
             panel = Panel(wanted, self.settings.runtime) if wanted else None
             return run_filter(opened, self._attacker, panel, progress, on_note=on_note)
 
     def frames(self, frames: Frames, *, progress: OnProgress = ignore) -> Frames:
         """Attack a clip of RGB frames, (N, 3, H, W) or (N, H, W, 3), as uint8 or in [0, 1]."""
-        from vqattack.arrays import attack_clip
+        from vqattack.pipeline.arrays import attack_clip
 
         return attack_clip(self._attacker, frames, progress)
 
@@ -112,7 +112,7 @@ class Attack:
         self, frames: Iterable[Frames], *, progress: OnProgress = ignore
     ) -> Iterator[Frames]:
         """Attack frames as they come, for as long as they come, one window behind."""
-        from vqattack.arrays import attack_arrays
+        from vqattack.pipeline.arrays import attack_arrays
 
         return attack_arrays(self._attacker, frames, progress)
 
@@ -130,7 +130,7 @@ def score(
     original = None if reference is None else Path(reference)
     job = ScoreJob(_listed(metrics), runtime or Runtime(), reading or Reading(), original)
     from vqattack.metrics.panel import Panel
-    from vqattack.scoring import score_video
+    from vqattack.metrics.scoring import score_video
 
     return score_video(
         Panel(job.metrics, job.runtime), Path(video), job.reading, original, progress
@@ -157,9 +157,9 @@ def compare(
             raise UsageError(f"the picture must be a .png or .jpg file, not {picture}")
         for video in videos:
             check_target(video, Path(picture), overwrite=overwrite)
-    from vqattack.illustration import Snapshot
+    from vqattack.metrics.illustration import Snapshot
     from vqattack.metrics.panel import Panel
-    from vqattack.scoring import compare_videos
+    from vqattack.metrics.scoring import compare_videos
 
     panel, snapshot = Panel(wanted, runtime or Runtime()), Snapshot() if picture else None
     result = compare_videos(panel, *videos, reading or Reading(), progress, on_frames=snapshot)

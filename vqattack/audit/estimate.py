@@ -7,17 +7,17 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from vqattack.attacker import Attacker, attacked
 from vqattack.audit.grid import Cell, Grid
 from vqattack.audit.tasks import RunCells
+from vqattack.config.presets import Preset
 from vqattack.errors import InputError, MetricError
-from vqattack.layout import Picture
 from vqattack.metrics.base import Subject
 from vqattack.metrics.panel import Panel
-from vqattack.presets import Preset
-from vqattack.scoring import clip_of
-from vqattack.video.clips import Clip
-from vqattack.video.source import Source
+from vqattack.metrics.scoring import clip_of
+from vqattack.pipeline.attacker import Attacker, attacked
+from vqattack.planes import Picture
+from vqattack.video.clips import ClipFormat
+from vqattack.video.read.source import Source
 
 _PROBE_FRAMES, _MOST_CLIPS = 2, 50
 _CELL_SECONDS = 0.15  # Opening and closing the files of one delivery.
@@ -60,7 +60,7 @@ def estimate_seconds(
     return sum(_attack_seconds(p, frames, step[p.name], scoring) + delivery for p in presets)
 
 
-def _scoring_seconds(panel: Panel, clip: Clip, pictures: list[Picture]) -> float:
+def _scoring_seconds(panel: Panel, clip: ClipFormat, pictures: list[Picture]) -> float:
     def score() -> None:
         with suppress(MetricError):  # It may need more frames; the audit itself will tell.
             sitting = panel.sit(Subject(clip, clip))
@@ -72,7 +72,7 @@ def _scoring_seconds(panel: Panel, clip: Clip, pictures: list[Picture]) -> float
 
 
 def _step_seconds(
-    cell: Cell, attacker: Callable[[Cell], Attacker], clip: Clip, pictures: list[Picture]
+    cell: Cell, attacker: Callable[[Cell], Attacker], clip: ClipFormat, pictures: list[Picture]
 ) -> float:
     if cell.preset.attack != "gradient":
         return 0.0

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from vqattack.audit.grid import LOSSLESS
 from vqattack.audit.statistics import Effect
-from vqattack.presets import format_eps
+from vqattack.config.presets import format_eps
 
 CAVEAT = (
     "A failed attack does not prove that a metric is robust: "

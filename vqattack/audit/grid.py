@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from vqattack.config.presets import Preset, load_preset, parse_eps
+from vqattack.config.settings import Runtime, Settings
 from vqattack.errors import UsageError, unknown
-from vqattack.media import Encoding, Reading
 from vqattack.metrics import names
 from vqattack.metrics.names import MetricSpec, metric_name
-from vqattack.presets import Preset, load_preset, parse_eps
-from vqattack.results import code_identity, digest
-from vqattack.settings import Runtime, Settings
+from vqattack.system.serial import code_identity, digest
+from vqattack.video.options import Encoding, Reading
 
 LOSSLESS = "lossless"
 ABLATIONS = ("cross-layer", "no-temporal")

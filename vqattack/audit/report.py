@@ -13,7 +13,7 @@ from vqattack.audit.findings import CAVEAT
 from vqattack.audit.grid import ABLATIONS, LOSSLESS
 from vqattack.audit.rows import Row
 from vqattack.audit.statistics import MSU_FEWEST_CLIPS, Effect, Trend, grouped
-from vqattack.presets import format_eps
+from vqattack.config.presets import format_eps
 
 
 def _figure(value: float | None, spec: str = ".3f") -> str:

@@ -15,13 +15,12 @@ from vqattack.audit.tasks import AuditJob, Clip, CompareLayers, Estimate, RunCel
 from vqattack.batch.discovery import find_videos, refuse_shared_names, take_shard
 from vqattack.batch.runner import open_pool
 from vqattack.batch.work import Activity, Failure, Handler, Pool, Work, Workers
+from vqattack.config.presets import format_eps
 from vqattack.errors import InputError, OutputError, UsageError, VqattackError, reason
-from vqattack.files import sha256, write_whole, writing
-from vqattack.media import PIPE
 from vqattack.metrics.names import LEARNED
-from vqattack.presets import format_eps
-from vqattack.progress import OnProgress, Progress, ignore
-from vqattack.results import digest, to_json
+from vqattack.system.files import PIPE, sha256, write_whole, writing
+from vqattack.system.progress import OnProgress, Progress, ignore
+from vqattack.system.serial import digest, to_json
 
 if TYPE_CHECKING:
     from vqattack.audit.statistics import Effect, Trend

@@ -9,15 +9,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from vqattack.attacks.library import Library
 from vqattack.audit.grid import Grid
 from vqattack.batch.discovery import Video
 from vqattack.errors import InputError
-from vqattack.hardware import own_state
-from vqattack.library import Library
 from vqattack.models.networks import load_network, load_pooled
-from vqattack.models.resnet import means
 from vqattack.models.table import MODELS, STAGES, TARGET_BACKBONE
-from vqattack.video.source import Source
+from vqattack.models.tuned.resnet import means
+from vqattack.system.hardware import own_state
+from vqattack.video.read.source import Source
 
 CROPS, SIDE = 128, 224
 

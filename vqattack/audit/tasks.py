@@ -7,7 +7,7 @@ from pathlib import Path
 from vqattack.audit.grid import Cell, Grid
 from vqattack.batch.discovery import Video
 from vqattack.batch.journal import Journal
-from vqattack.results import digest
+from vqattack.system.serial import digest
 
 
 @dataclass(frozen=True)

@@ -9,22 +9,22 @@ from typing import Any
 
 from torch import Tensor
 
-from vqattack.attacker import Attacker
+from vqattack.attacks.library import Library
 from vqattack.audit.estimate import estimate_seconds
 from vqattack.audit.grid import LOSSLESS, Cell
 from vqattack.audit.similarity import layer_similarity
 from vqattack.audit.tasks import AuditJob, CompareLayers, Estimate, RunCells
-from vqattack.files import commit, partial_path, write_whole, writing
-from vqattack.illustration import Snapshot
-from vqattack.library import Library
-from vqattack.media import Encoding, Reading
+from vqattack.config.threat import threat_model
+from vqattack.metrics.illustration import Snapshot
 from vqattack.metrics.panel import Panel, Score
-from vqattack.pipeline import run_filter
-from vqattack.progress import OnProgress, Progress
-from vqattack.results import plain
-from vqattack.scoring import compare_videos, score_video
-from vqattack.threat import threat_model
+from vqattack.metrics.scoring import compare_videos, score_video
+from vqattack.pipeline.attacker import Attacker
+from vqattack.pipeline.filter import run_filter
+from vqattack.system.files import commit, partial_path, write_whole, writing
+from vqattack.system.progress import OnProgress, Progress
+from vqattack.system.serial import plain
 from vqattack.video.job import Job, OpenJob
+from vqattack.video.options import Encoding, Reading
 from vqattack.video.transcode import rescale, transcode
 
 _FEATURE_BYTES = 4 << 30

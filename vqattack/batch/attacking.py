@@ -9,19 +9,19 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from vqattack.attacker import Attacker
 from vqattack.batch.folder import BUSY, FolderJob, Outcome, Task, settle
 from vqattack.batch.journal import Entry
 from vqattack.batch.record import Record, output_names, stamp
-from vqattack.files import writing
 from vqattack.metrics.panel import Panel
-from vqattack.pipeline import run_filter
-from vqattack.progress import OnProgress
-from vqattack.results import plain
-from vqattack.summary import Summary
-from vqattack.threads import Worker
-from vqattack.video.choosing import CannotHoldError
+from vqattack.pipeline.attacker import Attacker
+from vqattack.pipeline.filter import run_filter
+from vqattack.pipeline.summary import Summary
+from vqattack.system.files import writing
+from vqattack.system.progress import OnProgress
+from vqattack.system.serial import plain
+from vqattack.system.threads import Worker
 from vqattack.video.job import Job, OpenJob
+from vqattack.video.write.choosing import CannotHoldError
 
 
 @dataclass

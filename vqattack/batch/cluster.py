@@ -6,7 +6,7 @@ from typing import Any
 
 from vqattack.batch.work import Failure, OnActivity, Work, attempt, handler_for
 from vqattack.errors import UsageError, VqattackError, reason
-from vqattack.progress import ignore
+from vqattack.system.progress import ignore
 
 
 def _run_on_worker(work: Work, task: Any) -> Any:

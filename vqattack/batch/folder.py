@@ -20,11 +20,11 @@ from vqattack.batch.discovery import (
 from vqattack.batch.record import Record, State, output_names
 from vqattack.batch.runner import open_pool
 from vqattack.batch.work import Failure, Handler, OnActivity, Work, Workers
+from vqattack.config.settings import Settings
 from vqattack.errors import InputError, OutputError, UsageError, VqattackError
-from vqattack.files import writing
-from vqattack.media import PIPE, Encoding, Reading
-from vqattack.results import code_identity, digest
-from vqattack.settings import Settings
+from vqattack.system.files import PIPE, writing
+from vqattack.system.serial import code_identity, digest
+from vqattack.video.options import Encoding, Reading
 
 Existing = Literal["refuse", "replace", "keep"]
 """What to do about an output that is not up to date."""
@@ -65,7 +65,7 @@ class FolderJob:
 
     def name_for(self, video: Video) -> str:
         """Return the output's name, by trying whether the input's container can hold it."""
-        from vqattack.video.choosing import can_hold
+        from vqattack.video.write.choosing import can_hold
 
         first, *others = output_names(video, self.suffix)
         fits = not others or can_hold(Path(video.path), Path(first), self.reading, self.encoding)

@@ -10,8 +10,8 @@ from typing import Any
 from filelock import FileLock
 
 from vqattack.errors import InputError
-from vqattack.files import write_whole, writing
-from vqattack.results import to_json
+from vqattack.system.files import write_whole, writing
+from vqattack.system.serial import to_json
 
 VERSION = 1
 

@@ -14,7 +14,7 @@ from itertools import zip_longest
 from typing import Any
 
 from vqattack.batch.work import Activity, Failure, Handler, OnActivity, Work, attempt, handler_for
-from vqattack.progress import Progress
+from vqattack.system.progress import Progress
 
 _CONTEXT = multiprocessing.get_context("spawn")  # CUDA and OpenMP do not survive a fork.
 _REFRESH_SECONDS = 0.2
@@ -51,7 +51,7 @@ def _start_child(status: Any, siblings: int) -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
     import torch
 
-    from vqattack.hardware import reusing_memory
+    from vqattack.system.hardware import reusing_memory
 
     _for_life.enter_context(reusing_memory())  # Between videos too.
     if siblings > 1 and "OMP_NUM_THREADS" not in os.environ:

@@ -10,8 +10,8 @@ from filelock import FileLock, Timeout
 
 from vqattack.batch.discovery import Video
 from vqattack.batch.journal import Entry, Journal
-from vqattack.files import PARTIAL, owner_key, sha256
-from vqattack.results import digest
+from vqattack.system.files import PARTIAL, owner_key, sha256
+from vqattack.system.serial import digest
 
 RECORD_NAME, CLAIMS_NAME = "vqattack.jsonl", ".vqattack-claims"
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from vqattack.batch.discovery import Video
 from vqattack.batch.runner import open_pool
 from vqattack.batch.work import Failure, Handler, OnActivity, Work, Workers
+from vqattack.config.settings import Runtime
 from vqattack.errors import UsageError
-from vqattack.media import Reading
 from vqattack.metrics.names import FULL_REFERENCE, MetricSpec, metric_name
-from vqattack.progress import OnProgress
-from vqattack.settings import Runtime
+from vqattack.system.progress import OnProgress
+from vqattack.video.options import Reading
 
 if TYPE_CHECKING:
     from vqattack.metrics.panel import Score
@@ -45,7 +45,7 @@ class ScoreJob:
 
 def _start(job: ScoreJob, device: str | None) -> Handler:
     from vqattack.metrics.panel import Panel  # Only workers need torch.
-    from vqattack.scoring import score_video
+    from vqattack.metrics.scoring import score_video
 
     panel = Panel(job.metrics, job.runtime.on(device))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from vqattack.errors import UsageError, VqattackError, reason
-from vqattack.progress import OnProgress, Progress
+from vqattack.system.progress import OnProgress, Progress
 
 
 class Handler(Protocol):

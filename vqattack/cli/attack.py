@@ -9,7 +9,6 @@ from typing import Annotated
 
 import typer
 
-from vqattack import sequences
 from vqattack.api import Attack
 from vqattack.batch.folder import Existing, FolderJob, FolderPlan
 from vqattack.cli import options as o
@@ -17,12 +16,13 @@ from vqattack.cli.folders import preview_folder, run_folder
 from vqattack.cli.options import option
 from vqattack.cli.summary import show_summary
 from vqattack.cli.terminal import Meter, emit, results, say
+from vqattack.config.presets import DEFAULT
+from vqattack.config.settings import Settings
 from vqattack.errors import OutputError, UsageError
-from vqattack.files import check_target
-from vqattack.media import PIPE, RAW_SUFFIXES, Encoding, Reading, key_values
 from vqattack.models.table import rows_behind
-from vqattack.presets import DEFAULT
-from vqattack.settings import Settings
+from vqattack.system import sequences
+from vqattack.system.files import PIPE, check_target
+from vqattack.video.options import RAW_SUFFIXES, Encoding, Reading, key_values
 
 _STDOUT_NAMES = ("-", "pipe:", "pipe:1", "/dev/stdout")
 

@@ -12,7 +12,7 @@ from vqattack.cli.folders import name_failures
 from vqattack.cli.options import option
 from vqattack.cli.terminal import Meter, duration, emit, printable, results, say
 from vqattack.errors import UsageError
-from vqattack.media import Reading
+from vqattack.video.options import Reading
 
 
 def audit(

@@ -7,11 +7,11 @@ import typer
 from vqattack.cli import options as o
 from vqattack.cli.options import option
 from vqattack.cli.terminal import emit, results, say, table
+from vqattack.config.presets import DEFAULT, built_in, load_preset, preset_file
+from vqattack.config.threat import threat_model
 from vqattack.errors import unknown
 from vqattack.models.table import MODELS, HubFile, rows_behind
 from vqattack.models.weights import cached, locate
-from vqattack.presets import DEFAULT, built_in, load_preset, preset_file
-from vqattack.threat import threat_model
 
 
 def presets(

@@ -9,8 +9,8 @@ from vqattack.batch.discovery import find_videos
 from vqattack.cli import options as o
 from vqattack.cli.options import option
 from vqattack.cli.terminal import Meter, say
-from vqattack.files import check_target
-from vqattack.media import Reading
+from vqattack.system.files import check_target
+from vqattack.video.options import Reading
 
 
 def fit(
@@ -31,7 +31,7 @@ def fit(
     videos = [Path(video.path) for video in find_videos(inputs).videos]
     for video in videos:
         check_target(video, output, overwrite=overwrite)
-    from vqattack import fitting  # After the checks, since it imports torch.
+    from vqattack.pipeline import fitting  # After the checks, since it imports torch.
 
     with Meter("videos") as meter:
         runtime = o.runtime(device, weights)

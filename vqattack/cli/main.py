@@ -11,8 +11,8 @@ from typer.core import TyperGroup
 
 from vqattack.cli import attack, audit, catalogue, fit, score
 from vqattack.cli.terminal import say
+from vqattack.config.settings import VERSION
 from vqattack.errors import UsageError, VqattackError
-from vqattack.settings import VERSION
 
 _HELP = """Test how easily video quality metrics are fooled.
 

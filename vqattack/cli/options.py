@@ -8,9 +8,9 @@ from typer import Option
 from vqattack.batch.runner import EVERY_GPU
 from vqattack.batch.work import Workers
 from vqattack.cli.terminal import messages
+from vqattack.config.settings import Runtime
 from vqattack.errors import UsageError
-from vqattack.media import key_values
-from vqattack.settings import Runtime
+from vqattack.video.options import key_values
 
 
 def option(*flags: str, metavar: str | None = None, help: str, **more: Any) -> Any:

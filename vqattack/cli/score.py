@@ -14,8 +14,9 @@ from vqattack.cli.folders import name_failures
 from vqattack.cli.options import option
 from vqattack.cli.terminal import Meter, emit, figure, results, table
 from vqattack.errors import UsageError
-from vqattack.media import PIPE, Reading
 from vqattack.metrics import names
+from vqattack.system.files import PIPE
+from vqattack.video.options import Reading
 
 
 def score(

@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING
 
 from vqattack.cli.terminal import figure, say
-from vqattack.presets import format_eps
+from vqattack.config.presets import format_eps
 
 if TYPE_CHECKING:
-    from vqattack.summary import Summary
+    from vqattack.pipeline.summary import Summary
 
 
 def show_summary(summary: "Summary") -> None:

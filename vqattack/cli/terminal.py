@@ -14,8 +14,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from vqattack.batch.work import Activity
-from vqattack.progress import Progress
-from vqattack.results import plain, to_json
+from vqattack.system.progress import Progress
+from vqattack.system.serial import plain, to_json
 
 _LINE_SECONDS = 10
 messages = Console(stderr=True, highlight=False, markup=False, emoji=False)

@@ -8,16 +8,16 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from vqattack.layout import Picture
-from vqattack.video.clips import Clip
+from vqattack.planes import Picture
+from vqattack.video.clips import ClipFormat
 
 
 @dataclass(frozen=True)
 class Subject:
     """The video being scored."""
 
-    clip: Clip
-    reference: Clip | None = None
+    clip: ClipFormat
+    reference: ClipFormat | None = None
     path: Path | None = None
     """A file that holds exactly these frames, if there is one."""
 
@@ -27,7 +27,7 @@ class View:
     """One frame as metrics see it, with whatever they have worked out and can share."""
 
     picture: Picture
-    clip: Clip
+    clip: ClipFormat
     device: torch.device
     reference: "View | None" = None
     shared: dict[str, Tensor] = field(default_factory=dict)

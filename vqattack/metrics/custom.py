@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from vqattack.errors import MetricError, UsageError, reason
-from vqattack.hardware import seeded
 from vqattack.metrics.base import Metric, Scoring, Subject
 from vqattack.models.foreign import LOWER, Foreign
+from vqattack.system.hardware import seeded
 from vqattack.video.clips import ClipWriter
 
 COMMAND = "cmd:"

@@ -1,6 +1,5 @@
 """Metrics that compare a video with its original: PSNR, SSIM and VMAF."""
 
-import math
 from statistics import fmean
 
 import numpy as np
@@ -8,14 +7,10 @@ import torch
 
 from vqattack.errors import MetricError
 from vqattack.metrics.base import Metric, Scoring, Subject, View
+from vqattack.video.change import decibels
 from vqattack.video.vmaf import Vmaf
 
 _SSIM_WINDOW = 11
-
-
-def decibels(mean_square: float) -> float:
-    """Return the PSNR of a mean squared error in 8-bit levels."""
-    return 10 * math.log10(255**2 / mean_square) if mean_square else math.inf
 
 
 def _original(view: View) -> View:

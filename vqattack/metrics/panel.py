@@ -9,9 +9,8 @@ from functools import cached_property
 import torch
 from torch import nn
 
+from vqattack.config.settings import Runtime
 from vqattack.errors import UsageError
-from vqattack.hardware import choose_device, own_state
-from vqattack.layout import Picture
 from vqattack.metrics.base import Metric, Subject, View
 from vqattack.metrics.custom import COMMAND, FromCallable, FromCommand
 from vqattack.metrics.fidelity import Psnr, Ssim, VmafMetric
@@ -20,7 +19,8 @@ from vqattack.metrics.names import LEARNED, VMAF_MODELS, MetricSpec, metric_name
 from vqattack.models.foreign import LOWER, load_foreign
 from vqattack.models.networks import load_head, load_pooled
 from vqattack.models.table import TARGET_BACKBONE
-from vqattack.settings import Runtime
+from vqattack.planes import Picture
+from vqattack.system.hardware import choose_device, own_state
 
 
 @dataclass(frozen=True)

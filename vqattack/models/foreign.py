@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, nn
 
 from vqattack.errors import MetricError, UsageError, WeightsError, reason, unknown
-from vqattack.hardware import seeded
 from vqattack.models.table import name_of
+from vqattack.system.hardware import seeded
 
 PYIQA, LOWER = "pyiqa:", "lower:"
 

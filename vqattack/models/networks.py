@@ -7,12 +7,12 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from vqattack.errors import WeightsError
-from vqattack.models.clip import load_tower
 from vqattack.models.heads import Head
 from vqattack.models.quality import Nima, Paq2piq, spaq
-from vqattack.models.resnet import Pooled, Trunk, pool
 from vqattack.models.state import State, read_state
 from vqattack.models.table import STAGES, TARGET_BACKBONE, model
+from vqattack.models.tuned.clip import load_tower
+from vqattack.models.tuned.resnet import Pooled, Trunk, pool
 from vqattack.models.weights import locate
 
 BUILDERS: dict[str, Callable[[State, str, bool], nn.Module]] = {

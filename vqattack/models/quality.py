@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from vqattack.models.frozen import fold_batch_norms
 from vqattack.models.preprocess import INCEPTION, UNCHANGED, Normalise, ResizeAndCrop
-from vqattack.models.resnet import Trunk
 from vqattack.models.state import State, assemble, load_strictly, under, without
 from vqattack.models.table import STAGES
+from vqattack.models.tuned.frozen import fold_batch_norms
+from vqattack.models.tuned.resnet import Trunk
 
 
 def spaq(state: State, tap: str, smooth: bool) -> nn.Module:

@@ -11,8 +11,8 @@ from http.client import HTTPException
 from pathlib import Path
 
 from vqattack.errors import WeightsError, reason
-from vqattack.files import sha256, write_whole
 from vqattack.models.table import PYIQA, HubFile, Model, WebFile, model
+from vqattack.system.files import sha256, write_whole
 
 FOLDER_VARIABLE = "VQATTACK_WEIGHTS"
 

@@ -11,16 +11,16 @@ from typing import IO
 import av
 
 from vqattack.errors import OutputError
-from vqattack.files import writing
-from vqattack.layout import Planes
-from vqattack.media import Encoding
+from vqattack.planes import Planes
+from vqattack.system.files import writing
 from vqattack.video import pixels
-from vqattack.video.encoders import Encoder, chosen_encoder, drain, lossless_encoders, refusal
+from vqattack.video.options import Encoding
 from vqattack.video.traits import Traits
+from vqattack.video.write.encoders import Encoder, chosen_encoder, drain, lossless_encoders, refusal
 
 
 @dataclass(frozen=True)
-class Clip:
+class ClipFormat:
     """What planes need beside them to be a video."""
 
     traits: Traits
@@ -67,7 +67,7 @@ class ClipWriter:
     """Writes planes to Matroska, losslessly unless given an encoding."""
 
     def __init__(
-        self, clip: Clip, file: Path | IO[bytes], encoding: Encoding | None = None
+        self, clip: ClipFormat, file: Path | IO[bytes], encoding: Encoding | None = None
     ) -> None:
         self._clip, self._encoder, self._count = clip, clip.encoder(encoding), 0
         self._container = av.open(str(file) if isinstance(file, Path) else file, "w", "matroska")

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from vqattack.files import check_target
-from vqattack.media import Encoding, Reading
-from vqattack.video.sink import Sink
-from vqattack.video.source import Source
+from vqattack.system.files import check_target
+from vqattack.video.options import Encoding, Reading
+from vqattack.video.read.source import Source
+from vqattack.video.write.sink import Sink
 
 _FRAMES_AHEAD, _PIXELS_AHEAD = 8, 8 * 1920 * 1080
 

@@ -10,7 +10,7 @@ from av.video.format import names as format_names
 from av.video.reformatter import ColorRange, VideoReformatter
 
 from vqattack.errors import InputError
-from vqattack.layout import Layout, Orientation, Picture, Planes, Rgb
+from vqattack.planes import Layout, Orientation, Picture, Planes, Rgb
 
 _BT601 = (0.299, 0.114)
 # By FFmpeg's number for the matrix; 0 is RGB, and 2, untagged, is read as BT.601 at any size.

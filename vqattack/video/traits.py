@@ -9,7 +9,7 @@ import av
 import av.filter
 from av.sidedata.sidedata import SideDataContainer
 
-from vqattack.layout import Layout, Orientation
+from vqattack.planes import Layout, Orientation
 from vqattack.video import log, pixels
 
 UNTAGGED = 2

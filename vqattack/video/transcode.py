@@ -3,17 +3,17 @@
 from dataclasses import replace
 from pathlib import Path
 
-from vqattack.media import Encoding, Reading
 from vqattack.video import pixels
-from vqattack.video.clips import Clip
-from vqattack.video.source import Source
+from vqattack.video.clips import ClipFormat
+from vqattack.video.options import Encoding, Reading
+from vqattack.video.read.source import Source
 
 
 def transcode(source: Path, target: Path, reading: Reading, encoding: Encoding | None) -> None:
     """Write the picture alone to a Matroska file, at a steady rate."""
     with Source(source, reading) as video:
         planes = (frame.picture.planes for frame in video.frames())
-        Clip(video.traits, video.rate).write(target, planes, encoding)
+        ClipFormat(video.traits, video.rate).write(target, planes, encoding)
 
 
 def rescale(source: Path, target: Path, reading: Reading, shorter_side: int) -> None:
@@ -25,4 +25,4 @@ def rescale(source: Path, target: Path, reading: Reading, shorter_side: int) -> 
         traits = replace(video.traits, layout=replace(layout, width=width, height=height))
         planar = (pixels.to_planar(frame.decoded) for frame in video.frames())
         resized = (frame.reformat(width, height, interpolation="BICUBIC") for frame in planar)
-        Clip(traits, video.rate).write(target, map(pixels.views, resized))
+        ClipFormat(traits, video.rate).write(target, map(pixels.views, resized))

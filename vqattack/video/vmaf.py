@@ -11,9 +11,9 @@ import av
 import av.filter
 
 from vqattack.errors import MetricError
-from vqattack.layout import Planes
+from vqattack.planes import Planes
 from vqattack.video import pixels
-from vqattack.video.clips import Clip
+from vqattack.video.clips import ClipFormat
 
 SMALLEST_SIDE = 40
 """Below this libvmaf scores identical clips far under 100, and at 16 pixels it crashes."""
@@ -22,7 +22,7 @@ SMALLEST_SIDE = 40
 class Vmaf:
     """Takes pairs of frames, and in the end gives a score for each."""
 
-    def __init__(self, model: str, clip: Clip, reference: Clip, threads: int) -> None:
+    def __init__(self, model: str, clip: ClipFormat, reference: ClipFormat, threads: int) -> None:
         layout = reference.traits.layout
         if "libvmaf" not in av.filter.filters_available:
             raise MetricError("this build of PyAV has no libvmaf")

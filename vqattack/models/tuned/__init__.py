@@ -1,0 +1,1 @@
+"""Networks rebuilt from layers that are fast for input gradients."""

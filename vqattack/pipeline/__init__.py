@@ -1,0 +1,1 @@
+"""One video, or some tensors, through an attack; and training one-pass filters."""

@@ -1,0 +1,1 @@
+"""Files, threads, signals and torch's global state: nothing here knows of video."""

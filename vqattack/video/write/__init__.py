@@ -1,0 +1,1 @@
+"""Frames to files and pipes, with all that the source had."""
