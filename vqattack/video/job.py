@@ -1,5 +1,6 @@
 """One video in and one out, opened and checked before any model is loaded."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,9 +22,12 @@ class Job:
     encoding: Encoding = field(default_factory=Encoding)
     overwrite: bool = False
     stdout: int = 1
+    also_reads: Sequence[Path] = ()
+    """Other files that the command reads, such as a preset, which the target may not replace."""
 
     def check_target(self) -> None:
-        check_target(self.source, self.target, overwrite=self.overwrite)
+        reads = (self.source, *self.also_reads)
+        check_target(self.target, reads, overwrite=self.overwrite, stdout=self.stdout)
 
 
 class OpenJob:

@@ -8,20 +8,26 @@ from fractions import Fraction
 from pathlib import Path
 from typing import IO, Any
 
-from vqattack.system import sequences
-from vqattack.system.files import PIPE, commit, is_stream, partial_path
+from vqattack.system import files, sequences
 from vqattack.video.write.plan import with_aspect
 
 
 class _File(io.FileIO):
-    aspect = Fraction(1)
+    """Takes every byte that it is given, and knows its size even if it is a pipe."""
+
+    def __init__(self, descriptor: int, partial: Path | None, aspect: Fraction) -> None:
+        super().__init__(descriptor, "w")
+        self.size = 0
+        self._partial, self._aspect = partial, aspect
+        self.name = str(partial or "pipe")  # FFmpeg reads an MP4 by name to move its index.
+
+    def seekable(self) -> bool:
+        return self._partial is not None  # Not a stream redirected to a file: `>>` cannot seek.
 
     def write(self, data: Any, /) -> int:
-        if self.aspect == 1:
-            return super().write(data)
-        start, self.aspect = with_aspect(data, self.aspect), Fraction(1)
-        while start:
-            start = start[super().write(start) :]
+        whole = data if self.size else with_aspect(data, self._aspect)
+        files.write_all(self.fileno(), whole)
+        self.size = max(self.size, self.tell()) if self.seekable() else self.size + len(whole)
         return len(data)
 
 
@@ -29,28 +35,30 @@ class Destination:
     """An output in the making. `stdout` is the descriptor that `-` stands for."""
 
     def __init__(self, target: Path, aspect: Fraction, stdout: int = 1) -> None:
-        self.target = target
+        self.target = files.real_path(target)
         self.partial: Path | None = None
         self._file: _File | None = None
         self.handle: IO[bytes] | str
-        if sequences.is_sequence(target):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            self.partial = partial_path(target)
-            self.partial.mkdir()
-            self.handle = sequences.for_ffmpeg(self.partial / target.name)
+        if files.is_stream(target):
+            self.handle = self._file = _File(files.open_stream(target, stdout), None, aspect)
             return
-        if target == PIPE:
-            self._file = _File(stdout, "w", closefd=False)
-        elif is_stream(target):
-            self._file = _File(target, "w")
+        self.partial = files.partial_path(self.target)
+        if sequences.is_sequence(target):
+            self.target.parent.mkdir(parents=True, exist_ok=True)
+            self.partial.mkdir(0o700)
+            self.handle = sequences.for_ffmpeg(self.partial / target.name)
         else:
-            self.target = target.resolve()  # Write through a link, as other programs do.
-            self.partial = partial_path(self.target)
-            self._file = _File(self.partial, "x")
-        self._file.aspect = aspect
-        if is_stream(target):  # Even redirected to a file, since `>>` cannot seek.
-            self._file.seekable = lambda: False  # type: ignore[method-assign]
-        self.handle = self._file
+            descriptor = files.create_partial(self.partial, self.target)
+            self.handle = self._file = _File(descriptor, self.partial, aspect)
+
+    @property
+    def size(self) -> int:
+        """The bytes of the output so far."""
+        if self._file:
+            return self._file.size
+        assert self.partial
+        pattern = self.partial / self.target.name if self.partial.exists() else self.target
+        return sum(image.stat().st_size for image in sequences.members(pattern).values())
 
     def check_reader(self) -> None:
         """Raise at once if a pipe's reader has gone, rather than at the next write."""
@@ -64,12 +72,15 @@ class Destination:
         if self._file:
             self._file.close()
         if self.partial and self._file:
-            commit(self.partial, self.target)
+            files.commit(self.partial, self.target)
         elif self.partial:
-            earlier = set(sequences.files_of(self.target))
-            written = {p.replace(self.target.with_name(p.name)) for p in self.partial.iterdir()}
-            for stale in earlier - written:  # They would pass for the new sequence's end.
+            earlier = set(sequences.members(self.target).values())
+            for image in list(self.partial.iterdir()):
+                files.replace_file(image, self.target.with_name(image.name))
+                earlier.discard(self.target.with_name(image.name))
+            for stale in earlier:  # They would pass for the new sequence's end.
                 stale.unlink()
+            self.partial.rmdir()
 
     def discard(self) -> None:
         """Remove whatever was not published."""
