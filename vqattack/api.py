@@ -156,7 +156,7 @@ def compare(
         if Path(picture).suffix.lower() not in _PICTURE_KINDS:
             raise UsageError(f"the picture must be a .png or .jpg file, not {picture}")
         for video in videos:
-            check_target(video, Path(picture), overwrite=overwrite)
+            check_target(Path(picture), [video], overwrite=overwrite)
     from vqattack.metrics.illustration import Snapshot
     from vqattack.metrics.panel import Panel
     from vqattack.metrics.scoring import compare_videos

@@ -145,7 +145,7 @@ def attack(
         raise UsageError("--jobs, --devices, --shard and --scheduler need an output folder")
     _refuse_idle_raw_options(sources[0], reading)
     if dry_run:
-        check_target(sources[0], target, overwrite=overwrite)
+        check_target(target, sources, overwrite=overwrite)
         say(f"{sources[0]} -> {target}")
         return
     if target == PIPE and results().isatty():

@@ -30,7 +30,7 @@ def fit(
     """Refit the directions of inflate and deflate on your videos."""
     videos = [Path(video.path) for video in find_videos(inputs).videos]
     for video in videos:
-        check_target(video, output, overwrite=overwrite)
+        check_target(output, [video], overwrite=overwrite)
     from vqattack.pipeline import fitting  # After the checks, since it imports torch.
 
     with Meter("videos") as meter:
