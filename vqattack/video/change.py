@@ -2,14 +2,47 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
+import numpy.typing as npt
+
+from vqattack.planes import Rgb
+
+_BAND_SAMPLES = 1 << 18
+_EXACT_IN_FLOAT32 = 1 << 24
 
 
 def decibels(mean_square: float) -> float:
     """Return the PSNR of a mean squared error in 8-bit levels."""
     return 10 * math.log10(255**2 / mean_square) if mean_square else math.inf
+
+
+def _bands(frame: np.ndarray) -> list[slice]:
+    """Cut a frame into runs of rows that are small enough to stay in the processor's cache."""
+    rows = max(_BAND_SAMPLES // frame[0].size, 1)
+    return [slice(start, start + rows) for start in range(0, len(frame), rows)]
+
+
+def distance(a: Rgb, b: Rgb) -> Rgb:
+    """Return how far apart each pair of samples is."""
+    larger = np.maximum(a, b)
+    larger -= np.minimum(a, b)
+    return larger
+
+
+class Difference(NamedTuple):
+    """One frame's δ, in levels."""
+
+    rows: npt.NDArray[np.signedinteger]
+    largest: int
+
+    @classmethod
+    def between(cls, clean: Rgb, attacked: Rgb) -> "Difference":
+        largest = max(int(distance(clean[band], attacked[band]).max()) for band in _bands(clean))
+        if largest < 128:  # Then a difference that wraps round reads right as a signed byte.
+            return cls((attacked - clean).view(np.int8).reshape(len(clean), -1), largest)
+        return cls(np.subtract(attacked, clean, dtype=np.int16).reshape(len(clean), -1), largest)
 
 
 @dataclass(frozen=True)
@@ -23,22 +56,37 @@ class Change:
 
 
 class ChangeMeter:
-    def __init__(self) -> None:
-        self._frames = 0
-        self._largest = self._squares = self._steps = 0.0
-        self._previous: Tensor | None = None
+    """Sums in whole numbers, so that its figures are the same on every machine."""
 
-    def add(self, clean: Tensor, attacked: Tensor) -> None:
-        delta = attacked.float().sub_(clean)
-        low, high = torch.aminmax(delta)
-        step = delta[:0].sum() if self._previous is None else self._previous.sub_(delta).square_()
-        largest, square, steps = torch.stack(
-            [high.maximum(-low), delta.square().mean(), step.mean()]
-        ).tolist()
-        self._largest = max(self._largest, largest)
-        self._squares, self._steps = self._squares + square, self._steps + steps
-        self._frames, self._previous = self._frames + 1, delta
+    def __init__(self) -> None:
+        self._frames = self._largest = self._squares = self._steps = self._last_squares = 0
+        self._last: Difference | None = None
+
+    def add(self, clean: Rgb, attacked: Rgb) -> None:
+        self.add_difference(Difference.between(clean, attacked))
+
+    def add_difference(self, delta: Difference) -> None:
+        self._largest = max(self._largest, delta.largest)
+        # Floats multiply fastest, and are exact while a row's sum is small enough.
+        fits = delta.rows.shape[1] * self._largest**2 <= _EXACT_IN_FLOAT32
+        kind = np.float32 if fits else np.float64
+        squares = products = 0
+        for band in _bands(delta.rows):
+            rows = delta.rows[band].astype(kind)
+            squares += _dot(rows, rows)
+            if self._last:
+                products += _dot(rows, self._last.rows[band].astype(kind))
+        if self._last:
+            self._steps += squares - 2 * products + self._last_squares  # The sum of (a - b)².
+        self._frames, self._squares = self._frames + 1, self._squares + squares
+        self._last, self._last_squares = delta, squares
 
     def result(self) -> Change:
-        flicker = math.sqrt(self._steps / (self._frames - 1)) if self._frames > 1 else None
-        return Change(int(self._largest), decibels(self._squares / self._frames), flicker)
+        assert self._last
+        size, steps = self._last.rows.size, self._frames - 1
+        flicker = math.sqrt(self._steps / (steps * size)) if steps else None
+        return Change(self._largest, decibels(self._squares / (self._frames * size)), flicker)
+
+
+def _dot(a: np.ndarray, b: np.ndarray) -> int:
+    return int(np.vecdot(a, b).sum(dtype=np.float64))

@@ -24,6 +24,8 @@ class Job:
     stdout: int = 1
     also_reads: Sequence[Path] = ()
     """Other files that the command reads, such as a preset, which the target may not replace."""
+    self_contained: bool = False
+    """Refuse a format without tags if its reader would need options for the budget to hold."""
 
     def check_target(self) -> None:
         reads = (self.source, *self.also_reads)
@@ -37,7 +39,14 @@ class OpenJob:
         job.check_target()
         self.job, self.source = job, Source(job.source, job.reading)
         try:
-            self.sink = Sink(self.source, job.target, job.encoding, comment, job.stdout)
+            self.sink = Sink(
+                self.source,
+                job.target,
+                job.encoding,
+                comment,
+                job.stdout,
+                self_contained=job.self_contained,
+            )
         except BaseException:
             self.source.close()
             raise

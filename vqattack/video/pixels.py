@@ -63,6 +63,17 @@ def planar(name: str, *, keep_alpha: bool = True) -> str:
     return min(fitting)[2]
 
 
+@cache
+def packing(name: str) -> str:
+    """Return the format in which planes read as frames of the format `name` do.
+
+    FFmpeg turns the same samples into different RGB when they are packed differently.
+    """
+    given = av.VideoFormat(name)
+    coarse = given.has_palette or any(part.bits < 8 for part in given.components)
+    return planar(name) if coarse or name.startswith("yuvj") else name
+
+
 def _is_float(name: str) -> bool:
     return "f16" in name or "f32" in name
 
@@ -81,7 +92,7 @@ def convert(frame: av.VideoFrame, name: str, **options: Any) -> av.VideoFrame:
 
 def to_rgb(frame: av.VideoFrame) -> Rgb:
     """Return the frame as metrics read it. The budget is promised in these values."""
-    return np.array(convert(frame, "rgb24").to_ndarray(), np.uint8)
+    return np.ascontiguousarray(convert(frame, "rgb24").to_ndarray(), np.uint8)
 
 
 def is_full_range(frame: av.VideoFrame) -> bool:

@@ -1,7 +1,9 @@
 """Choosing the container, encoder and options that lose least of a video."""
 
 import io
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,21 +11,25 @@ import av
 
 from vqattack.errors import OutputError, UsageError, VqattackError
 from vqattack.system import sequences
-from vqattack.system.files import PIPE
+from vqattack.system.files import descriptor_of
+from vqattack.video import log, pixels
 from vqattack.video.options import Encoding, Reading
 from vqattack.video.read.source import Source
-from vqattack.video.write.encoders import Encoder, chosen_encoder, lossless_encoders, refusal
-from vqattack.video.write.plan import (
-    FRAME_COUNTING,
-    MP4_FAMILY,
-    Plan,
-    Rehearsal,
-    own_tags,
-    sample_frame,
+from vqattack.video.write.encoders import (
+    Encoder,
+    chosen_encoder,
+    image_encoders,
+    lossless_encoders,
+    refusal,
 )
+from vqattack.video.write.losses import BEYOND_ENCODERS, OF_COLOUR, in_words
+from vqattack.video.write.plan import FRAME_COUNTING, MP4_FAMILY, Plan, own_tags
+from vqattack.video.write.rehearsal import Rehearsal, Stage
+
+Choice = tuple[Plan, Rehearsal]
 
 _FRAGMENTED = "+frag_keyframe+delay_moov+default_base_moof"
-_BEYOND_ENCODERS = ("the tags", "the chapters", "the dynamic HDR")
+_ROOMY = {"matroska": ".mkv (-f matroska)", "mov": ".mov", "nut": ".nut"}
 _REFUSED = (av.FFmpegError, ValueError, IndexError, StopIteration)
 
 
@@ -35,7 +41,7 @@ def muxer_for(target: Path, encoding: Encoding) -> str:
     if sequences.is_sequence(target):
         return "image2"
     file = io.BytesIO()
-    file.name = "output.mkv" if target == PIPE else f"output{target.suffix.lower()}"
+    file.name = f"output{target.suffix.lower()}" if descriptor_of(target) is None else "output.mkv"
     try:
         with av.open(file, "w", encoding.muxer) as container:
             muxer = container.format.name
@@ -54,42 +60,78 @@ def muxer_for(target: Path, encoding: Encoding) -> str:
 
 
 def make_plan(
-    source: Source, target: Path, encoding: Encoding, comment: str | None, *, seekable: bool = True
-) -> tuple[Plan, Rehearsal]:
-    """Return the way of writing `source` to `target` that loses least."""
-    muxer = muxer_for(target, encoding)
-    image_encoder = sequences.IMAGE_ENCODERS[target.suffix.lower()] if muxer == "image2" else None
-    blank = _blank_plan(source, muxer, comment, seekable)
-    if encoding.lossless_by_default and not encoding.pixel_format and not image_encoder:
-        found = _best_lossless(source, blank)
-        if found is None:
-            fits = _best_lossless(source, _blank_plan(source, "matroska", None, True))
-            raise CannotHoldError(
-                f"{muxer} cannot hold {source.traits.pixel_format} at {source.layout.width}x"
-                f"{source.layout.height} losslessly; "
-                + ("use .mkv (-f matroska), or " if fits else "")
-                + "name an encoder with -c:v"
-            )
+    source: Source,
+    target: Path,
+    encoding: Encoding,
+    comment: str | None,
+    *,
+    seekable: bool = True,
+    self_contained: bool = False,
+) -> Choice:
+    """Return the way of writing `source` to `target` that loses least.
+
+    With `self_contained`, the budget must hold even for a reader that is given no options.
+    """
+    muxer, stage = muxer_for(target, encoding), Stage(source)
+    image = sequences.IMAGE_ENCODERS.get(target.suffix.lower()) if muxer == "image2" else None
+    packed = source.first.decoded.format.name
+    converts = encoding.pixel_format not in (None, packed, pixels.packing(packed))
+    blank = replace(_blank_plan(source, muxer, comment, seekable), converts=converts)
+    if image in ("mjpeg", "libwebp") and encoding.lossless_by_default:
+        raise CannotHoldError(f"these images are lossy; use .png, or ask for -c:v {image}")
+    if not encoding.lossless_by_default or converts or (image and encoding.pixel_format):
+        found: Choice | None = _as_asked(stage, blank, encoding, image)
     else:
-        found = _as_asked(source, blank, encoding, image_encoder)
-    plan, rehearsal = found
-    if muxer in MP4_FAMILY and any(loss.startswith("the tags") for loss in rehearsal.lost):
-        # Tags of any name fit only in QuickTime's form, which has no place for cover art.
-        flags = plan.muxer_options["movflags"] + "+use_metadata_tags"
-        if len(source.container.streams.video) == 1:
-            plan = replace(plan, muxer_options=plan.muxer_options | {"movflags": flags})
-            rehearsal = plan.rehearse(source, sample_frame(source, noisy=False))
-    return plan, rehearsal
+        found = _best_images(stage, blank, image) if image else _best_lossless(stage, blank)
+    if found is None or not _holds(*found, self_contained):
+        name = target.suffix if image else muxer
+        raise _cannot_hold(stage, name, found, encoding)
+    return _with_mp4_flags(stage, *found, seekable) if muxer in MP4_FAMILY else found
 
 
 def can_hold(path: Path, target: Path, reading: Reading, encoding: Encoding) -> bool:
-    """Return False if the target's container is what stops a video from being written."""
+    """Return False if the target's container is what stops a self-contained copy of a video."""
     try:
         with Source(path, reading) as source:
-            make_plan(source, target, encoding, None)
+            make_plan(source, target, encoding, None, self_contained=True)
     except VqattackError as error:
         return not isinstance(error, CannotHoldError)
     return True
+
+
+def _holds(plan: Plan, rehearsal: Rehearsal, self_contained: bool) -> bool:
+    """Return whether the budget holds, or else was given up by asking for a lossy file."""
+    lossy = plan.converts or not rehearsal.exact
+    return lossy or rehearsal.faithful or (plan.tagless and not self_contained)
+
+
+def _cannot_hold(
+    stage: Stage, name: str, nearest: Choice | None, encoding: Encoding
+) -> CannotHoldError:
+    source, layout = stage.source, stage.source.layout
+    video = f"{source.first.decoded.format.name} at {layout.width}x{layout.height}"
+    lost = in_words([loss for loss in nearest[1].lost if loss in OF_COLOUR]) if nearest else ""
+    cause = f"within the budget, since it loses {lost}" if lost else "losslessly"
+    remedy = "name an encoder with -c:v"
+    for muxer, spelt in _ROOMY.items():
+        found = _best_lossless(stage, _blank_plan(source, muxer, None, seekable=True))
+        if found and found[1].faithful:
+            remedy = f"use {spelt}{'' if encoding.lossless_by_default else ' and name no encoder'}"
+            break
+    return CannotHoldError(f"{name} cannot hold {video} {cause}; {remedy}")
+
+
+def _with_mp4_flags(stage: Stage, plan: Plan, rehearsal: Rehearsal, seekable: bool) -> Choice:
+    def flagged(flag: str) -> Plan:
+        flags = plan.muxer_options["movflags"] + flag
+        return replace(plan, muxer_options=plan.muxer_options | {"movflags": flags})
+
+    # Tags of any name fit only in QuickTime's form, which has no place for cover art.
+    if rehearsal.lost_tags and len(stage.source.container.streams.video) == 1:
+        plan = flagged("+use_metadata_tags")
+        rehearsal = stage.rehearse(plan)
+    # Moving the index to the front needs a real file, so it cannot be rehearsed.
+    return flagged("+faststart") if seekable else plan, rehearsal
 
 
 def _blank_plan(source: Source, muxer: str, comment: str | None, seekable: bool) -> Plan:
@@ -97,8 +139,8 @@ def _blank_plan(source: Source, muxer: str, comment: str | None, seekable: bool)
     if comment:
         key = next((key for key in tags if key.lower() == "comment"), "comment")
         tags[key] = "\n".join(filter(None, (tags.get(key), comment)))
-        if muxer == "mpegts":
-            tags["service_provider"] = comment.encode()[:200].decode(errors="ignore")
+    if muxer == "mpegts":
+        tags |= _service(source, comment)
     # Waiting on a sparse stream, the muxer would otherwise hold ten seconds of lossless video.
     options = {"max_interleave_delta": "1000000"}
     if muxer == "yuv4mpegpipe":
@@ -117,31 +159,56 @@ def _blank_plan(source: Source, muxer: str, comment: str | None, seekable: bool)
     return Plan(muxer, Encoder("", ""), time_base, tags, options)
 
 
-def _best_lossless(source: Source, blank: Plan) -> tuple[Plan, Rehearsal] | None:
+def _service(source: Source, comment: str | None) -> dict[str, str]:
+    """Return the name and provider of a transport stream's programme. They share 250 bytes."""
+    with log.verbose_capture():  # PyAV shows programmes only in this text.
+        programmes = source.container.dumps_format().split("\n  Program ")[1:]
+    ours = next((text for text in programmes if f"Stream #0:{source.stream.index}[" in text), "")
+    tags = dict(re.findall(r"^ +(service_name|service_provider) *: (.*)$", ours, re.MULTILINE))
+    if comment:
+        tags["service_provider"] = comment
+    room = {"service_name": 64, "service_provider": 180}
+    return {key: text.encode()[: room[key]].decode(errors="ignore") for key, text in tags.items()}
+
+
+def _rehearsed(stage: Stage, blank: Plan, encoders: Iterable[Encoder]) -> Iterator[Choice]:
+    for encoder in encoders:
+        plan = replace(blank, encoder=encoder, promised=True)
+        with suppress(*_REFUSED, VqattackError):
+            yield plan, stage.rehearse(plan)
+
+
+def _best_lossless(stage: Stage, blank: Plan) -> Choice | None:
+    source = stage.source
     only = "rawvideo" if blank.muxer in FRAME_COUNTING else None
-    best, sample = None, sample_frame(source, noisy=True)
-    for encoder in lossless_encoders(source.traits, source.first.decoded.format.name, only):
-        plan = replace(blank, encoder=encoder)
-        try:
-            rehearsal = plan.rehearse(source, sample)
-        except (*_REFUSED, VqattackError):
-            continue
-        if rehearsal.exact and (best is None or len(rehearsal.lost) < len(best[1].lost)):
-            best = plan, rehearsal
-        if best and all(loss.startswith(_BEYOND_ENCODERS) for loss in best[1].lost):
-            break
-    return best
+    encoders = list(lossless_encoders(source.traits, source.first.decoded.format.name, only))
+    if _may_mix_fields(source):  # Only FFV1 says of each frame whether it is interlaced.
+        encoders.sort(key=lambda encoder: encoder.name != "ffv1")
+    exact = []
+    for plan, rehearsal in _rehearsed(stage, blank, encoders):
+        if rehearsal.exact and rehearsal.faithful and BEYOND_ENCODERS.issuperset(rehearsal.lost):
+            return plan, rehearsal
+        if rehearsal.exact:
+            exact.append((plan, rehearsal))
+    return min(exact, key=lambda each: (not each[1].faithful, len(each[1].lost)), default=None)
 
 
-def _as_asked(
-    source: Source, blank: Plan, encoding: Encoding, image_encoder: str | None
-) -> tuple[Plan, Rehearsal]:
-    if image_encoder in ("mjpeg", "libwebp") and encoding.lossless_by_default:
-        raise CannotHoldError(f"these images are lossy; use .png, or ask for -c:v {image_encoder}")
+def _may_mix_fields(source: Source) -> bool:
+    """Broadcasts and DVDs switch between fields and frames, whose chroma rows read differently."""
+    suspect = source.layout.interlaced or source.stream.codec_context.name == "mpeg2video"
+    return suspect and source.layout.subsampling[0] > 1
+
+
+def _best_images(stage: Stage, blank: Plan, name: str) -> Choice | None:
+    encoders = image_encoders(stage.source.traits, stage.source.first.decoded.format.name, name)
+    return next((each for each in _rehearsed(stage, blank, encoders) if each[1].faithful), None)
+
+
+def _as_asked(stage: Stage, blank: Plan, encoding: Encoding, image: str | None) -> Choice:
     first_error = None
-    for plan in _attempts(source, blank, encoding, image_encoder):
+    for plan in _attempts(stage.source, blank, encoding, image):
         try:
-            return plan, plan.rehearse(source, sample_frame(source, noisy=False))
+            return plan, stage.rehearse(plan)
         except UsageError:
             raise
         except _REFUSED as error:
@@ -149,17 +216,15 @@ def _as_asked(
     raise CannotHoldError(f"cannot encode with {first_error or 'that pixel format'}")
 
 
-def _attempts(
-    source: Source, blank: Plan, encoding: Encoding, image_encoder: str | None
-) -> Iterator[Plan]:
-    plain = image_encoder or ("rawvideo" if blank.muxer in FRAME_COUNTING else None)
+def _attempts(source: Source, blank: Plan, encoding: Encoding, image: str | None) -> Iterator[Plan]:
+    plain = image or ("rawvideo" if blank.muxer in FRAME_COUNTING else None)
     if encoding.lossless_by_default and not plain:  # Only the pixel format is to change.
         converted = chosen_encoder(encoding, "rawvideo", source.traits).pixel_format
         traits = replace(source.traits, pixel_format=converted)
         yield from (replace(blank, encoder=e) for e in lossless_encoders(traits, converted))
         return
     name = encoding.encoder or plain or ("libvpx-vp9" if blank.muxer == "webm" else "libx264")
-    if image_encoder and source.layout.colour == "yuv" and not encoding.pixel_format:
+    if image and source.layout.colour == "yuv" and not encoding.pixel_format:
         # The very values in which the budget is promised.
         encoding = replace(encoding, pixel_format="rgb24" if name in ("png", "tiff") else None)
     plan = replace(blank, encoder=chosen_encoder(encoding, name, source.traits))

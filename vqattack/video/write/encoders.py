@@ -16,16 +16,20 @@ from vqattack.video.options import Encoding
 from vqattack.video.traits import UNTAGGED, Traits
 
 # Fastest and most widely read first. Lossless noise barely compresses, so slow presets gain little.
+# For the same reason x264 gains little by predicting from other frames, and is faster without.
 LOSSLESS: dict[str, dict[str, str]] = {
-    "libx264": {"qp": "0", "preset": "ultrafast"},
-    "libx264rgb": {"qp": "0", "preset": "ultrafast"},
-    "ffv1": {"level": "3", "slicecrc": "1"},
+    "libx264": {"qp": "0", "preset": "ultrafast", "g": "1"},
+    "libx264rgb": {"qp": "0", "preset": "ultrafast", "g": "1"},
+    "ffv1": {"level": "3", "slicecrc": "1", "g": "1"},
     "libx265": {"x265-params": "lossless=1", "preset": "ultrafast"},
     "libvpx-vp9": {"lossless": "1", "cpu-used": "4", "row-mt": "1"},
     "png": {},
     "rawvideo": {},
 }
 _BT709 = 1
+# x264 turns these lossy tools off for qp 0, but back on if a frame's fields, aspect or stereo
+# packing make FFmpeg reconfigure it.
+_X264_EXACT = {"fast-pskip": "0", "trellis": "0", "psy": "0"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,11 @@ class Encoder:
     pixel_format: str
     options: Mapping[str, str] = field(default_factory=dict)
     threads: int = 0
+
+    @property
+    def frame_by_frame(self) -> bool:
+        """Whether each frame becomes one packet that can be decoded by itself."""
+        return self.options.get("g") == "1" or av.Codec(self.name, "w").intra_only
 
     def changes_colour(self, traits: Traits) -> bool:
         return pixels.components(av.VideoFormat(self.pixel_format)).colour != traits.layout.colour
@@ -72,7 +81,9 @@ class Encoder:
         context.colorspace, context.color_range = self.tags(traits)
         context.color_primaries, context.color_trc = traits.color_primaries, traits.color_trc
         context.sample_aspect_ratio = traits.aspect
-        context.thread_type, context.thread_count = "AUTO", self.threads
+        # Frame threads would hold back a frame for each core.
+        slices = self.frame_by_frame and self.name.startswith(("libx264", "ffv1"))
+        context.thread_type, context.thread_count = "SLICE" if slices else "AUTO", self.threads
         if traits.field_order:
             context.field_order = traits.field_order
         if traits.display_matrix:
@@ -96,14 +107,15 @@ class Encoder:
         if traits.field_order and self.name.startswith(("libx264", "mpeg")):
             options["flags"] = "+ildct+ilme"
         options |= self.options
-        if self.name == "libx264":
+        if self.name.startswith("libx264"):
             private = {"mastering-display": traits.mastering, "cll": traits.light_level}
+            private |= _X264_EXACT if "0" in (options.get("qp"), options.get("crf")) else {}
         elif self.name == "libx265":
             private = {"master-display": traits.mastering, "max-cll": traits.light_level}
             private["log-level"] = "none"
         else:
             return options
-        key = f"{self.name.removeprefix('lib')}-params"
+        key = f"{self.name.removeprefix('lib').removesuffix('rgb')}-params"
         settings = [f"{name}={value}" for name, value in private.items() if value]
         return options | {key: ":".join(filter(None, [*settings, options.get(key)]))}
 
@@ -136,11 +148,22 @@ def lossless_encoders(
             and pixels.components(av.VideoFormat(candidate)) == wanted
             and (traits.layout.full_range or not candidate.startswith("yuvj"))
         ]
+        fitting.sort(key=lambda candidate: candidate != decoded_as)
         for candidate in fitting[: 2 if name == "rawvideo" else 1]:
             encoder = Encoder(name, candidate, LOSSLESS.get(name, {}))
             yield encoder
             if name == "ffv1":  # Version 3 cuts frames into slices, which tiny ones cannot take.
-                yield replace(encoder, options={})
+                yield replace(encoder, options={"g": "1"})
+
+
+def image_encoders(traits: Traits, decoded_as: str, name: str) -> Iterator[Encoder]:
+    """Yield the forms of an image format that may show the same RGB, best first."""
+    if traits.layout.colour != "yuv":
+        yield from lossless_encoders(traits, decoded_as, name)
+        yield chosen_encoder(Encoding(), name, traits)
+    alpha = pixels.components(av.VideoFormat(traits.pixel_format)).alpha
+    plain = ("rgba", "bgra", "rgb24", "bgr24") if alpha else ("rgb24", "bgr24")
+    yield from (Encoder(name, candidate) for candidate in plain if candidate in _formats(name))
 
 
 def chosen_encoder(encoding: Encoding, name: str, traits: Traits, threads: int = 0) -> Encoder:

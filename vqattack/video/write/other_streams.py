@@ -1,6 +1,7 @@
 """Everything in a file besides the attacked video: copied, else converted, else named."""
 
 import io
+import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from fractions import Fraction
@@ -42,6 +43,7 @@ class Copy:
     def carry(self, packet: av.Packet | None) -> Iterable[av.Packet]:
         if packet is None:
             return ()
+        self._rebase(packet)
         if packet.dts is None and packet.pts is not None and self._delay:
             # Matroska gives none for the first frames of a video that is reordered.
             step = packet.duration or 1
@@ -55,6 +57,16 @@ class Copy:
             self._last = packet.dts
         packet.stream = self.stream
         return (packet,)
+
+    def _rebase(self, packet: av.Packet) -> None:
+        """Count in the output's ticks, since times that differ may fall on the same one."""
+        if not self.stream.time_base or not packet.time_base:
+            return
+        scale = packet.time_base / self.stream.time_base
+        for name in ("pts", "dts", "duration"):
+            if (ticks := getattr(packet, name)) is not None:
+                setattr(packet, name, math.floor(ticks * scale + Fraction(1, 2)))
+        packet.time_base = self.stream.time_base
 
 
 class _Audio:
@@ -133,12 +145,16 @@ class OtherStreams:
                 elif kind == "video":
                     self.notes.append(f"{name} is copied as it is, not attacked")
                 return
-        self.notes.append(f"{name} is dropped: {muxer} cannot hold it")
+        known = codec or stream.type in ("attachment", "data")
+        cause = f"{muxer} cannot hold it" if known else "FFmpeg does not know its codec"
+        self.notes.append(f"{name} is dropped: {cause}")
 
     def _is_rebuilt(self, stream: Any) -> bool:
         """Muxers make timecode and chapter tracks afresh from tags and chapters."""
+        if stream.type != "data":
+            return False
         chapter_track = stream.name == "bin_data" and bool(self._source.container.chapters())
-        return stream.type == "data" and ("timecode" in stream.metadata or chapter_track)
+        return "timecode" in stream.metadata or chapter_track
 
     def _attach_cover(self, stream: Any, kind: str) -> None:
         picture = next(p for p in self._source.first.packets if p.stream.index == stream.index)

@@ -1,6 +1,5 @@
-"""Writing frames, and decoding what was written so that it can be measured."""
+"""Writing frames, and measuring what was written."""
 
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -9,20 +8,21 @@ from pathlib import Path
 from typing import Self
 
 import av
-import numpy as np
 
 from vqattack.errors import OutputError, reason
 from vqattack.planes import Picture, Planes
 from vqattack.system.files import is_stream, writing
-from vqattack.video import pixels
+from vqattack.video.change import ChangeMeter
 from vqattack.video.options import Encoding
 from vqattack.video.read.source import Frame, Source
 from vqattack.video.write.choosing import make_plan
 from vqattack.video.write.destination import Destination
 from vqattack.video.write.encoders import drain
 from vqattack.video.write.guard import fill_within
+from vqattack.video.write.losses import in_words
 from vqattack.video.write.other_streams import OtherStreams
 from vqattack.video.write.plan import FRAME_COUNTING
+from vqattack.video.write.readback import Readback, Seen
 
 _LATE_SECONDS = 60
 
@@ -45,28 +45,32 @@ class Sink:
         encoding: Encoding,
         comment: str | None = None,
         stdout: int = 1,
+        *,
+        self_contained: bool = False,
     ) -> None:
         self._source, self._target, self._stdout = source, target, stdout
         with self._failing():
+            self._live = is_stream(target)
             self.plan, self._rehearsal = make_plan(
-                source, target, encoding, comment, seekable=not is_stream(target)
+                source,
+                target,
+                encoding,
+                comment,
+                seekable=not self._live,
+                self_contained=self_contained,
             )
-        self._waiting: deque[Picture] = deque()
         self._durations: dict[int, int] = {}
         self._last_pts: int | None = None
-        self._count = 0
+        self._count = self._limit = 0
         self._uneven = False
-        self._sent: deque[Planes] = deque()
-        self.lossless = self._rehearsal.traits.pixel_format == source.traits.pixel_format
-        """Whether every frame so far has decoded to exactly what was sent."""
-        read_as = self._rehearsal.pixel_format if self.lossless else source.traits.pixel_format
-        plain = read_as == source.first.decoded.format.name == source.traits.pixel_format
-        self._read_as = None if plain else read_as
-        self._must_be_exact = encoding.lossless_by_default and self._rehearsal.exact
+        self.lossless = self._rehearsal.exact and not self.plan.converts
+        """Whether every frame so far has come back exactly as it was sent."""
+        self.change = ChangeMeter()
+        """The change of the frames that have been delivered."""
         self.in_use = False
         """Set if a thread is stuck writing to a full pipe, so that the container must be left."""
         self.traits = self._rehearsal.traits
-        """The traits that a reader of the output will find."""
+        """The traits that a reader of the output will find, or be told to assume."""
 
     def __enter__(self) -> Self:
         """Start the output. Until now nothing was written, though the plan was checked."""
@@ -90,7 +94,8 @@ class Sink:
             else:
                 self._others.add(stream)
         self._container.start_encoding()
-        self._decoder = self._open_decoder()
+        encoder = self._stream.codec_context
+        self._readback = Readback(encoder, self.plan, self._rehearsal, live=self._live)
         self._origin = self._choose_origin()
 
     def _choose_origin(self) -> Fraction:
@@ -103,30 +108,23 @@ class Sink:
         late = start > _LATE_SECONDS and muxer != "mpegts" and not source.container.chapters()
         return start if late or muxer == "avi" else Fraction(0)
 
-    def _open_decoder(self) -> av.VideoCodecContext:
-        """Return a decoder that knows only what the container will tell a real one."""
-        encoder, traits = self._stream.codec_context, self.traits
-        decoder = av.CodecContext.create(self._rehearsal.decoder, "r")
-        assert isinstance(decoder, av.VideoCodecContext)
-        decoder.width, decoder.height = encoder.width, encoder.height
-        decoder.pix_fmt, decoder.extradata = encoder.pix_fmt, encoder.extradata
-        decoder.colorspace, decoder.color_range = traits.colorspace, traits.color_range
-        decoder.bits_per_coded_sample = encoder.bits_per_coded_sample
-        if self._rehearsal.decoder != "rawvideo":
-            decoder.codec_tag = encoder.codec_tag
-        decoder.field_order = traits.field_order or 0
-        decoder.options = {"chroma_sample_location": traits.siting or "unknown"}
-        decoder.thread_type = "AUTO"
-        return decoder
+    @property
+    def bytes_written(self) -> int:
+        """The output's size so far, which is final after `finish`."""
+        return self.destination.size
 
     @property
     def notes(self) -> list[str]:
         """What the output lacks or changes, in words."""
-        notes = list(self._others.notes)
-        lost = [*self._rehearsal.lost, *(["the uneven frame times"] if self._uneven else [])]
-        if lost:
-            way = f"{self.plan.encoder.name} in {self.plan.muxer}"
-            notes.append(f"{way} does not keep {', '.join(lost)}")
+        notes, rehearsal = list(self._others.notes), self._rehearsal
+        way = f"{self.plan.encoder.name} in {self.plan.muxer}"
+        if lost := in_words(rehearsal.lost, rehearsal.lost_tags):
+            notes.append(f"{way} does not keep {lost}")
+        if rehearsal.options:
+            options = " ".join(rehearsal.options)
+            notes.append(f"the figures hold for a reader that is given {options}")
+        if self._uneven:
+            notes.append(f"{way} does not keep the uneven frame times")
         return notes
 
     @contextmanager
@@ -145,12 +143,10 @@ class Sink:
     def write(self, frame: Frame, planes: Planes, limit: int) -> list[Delivered]:
         """Write `frame` with new planes, which may differ from its own by `limit` RGB levels."""
         with self._failing():
-            clean = frame.picture
-            self._waiting.append(clean)
-            picture = pixels.to_planar(frame.decoded)
-            fill_within(picture, clean, planes, limit, self._read_as)
-            self._sent.append(pixels.views(picture))
-            picture = self.plan.encoder.prepare(picture, self._source.traits)
+            self._limit = limit
+            sent = fill_within(frame.decoded, frame.picture, planes, limit)
+            self._readback.waiting.append((frame.picture, sent))
+            picture = self.plan.encoder.prepare(sent.frame, self._source.traits)
             self._stamp(picture, frame)
             self._others.carry(frame.packets, self._origin)
             return self._deliver(self._stream.encode(picture))
@@ -166,32 +162,38 @@ class Sink:
         self._durations[pts] = max(round(frame.duration * source_base / time_base), 1)
         self._last_pts, self._count = pts, self._count + 1
 
-    def _deliver(self, packets: list[av.Packet], *, last: bool = False) -> list[Delivered]:
-        decoded = []
+    def _deliver(self, packets: list[av.Packet]) -> list[Delivered]:
+        delivered: list[Delivered] = []
         for packet in packets:
             if packet.pts is not None:
                 packet.duration = self._durations.pop(packet.pts, packet.duration)
-            decoded += self._decoder.decode(packet)
+            delivered += map(self._measure, self._readback.read(packet))
             self._container.mux(packet)
-        if last:
-            decoded += self._decoder.decode(None)
-        pictures = [pixels.to_picture(frame) for frame in decoded]
-        for picture in pictures:
-            sent = self._sent.popleft()
-            self.lossless = self.lossless and all(map(np.array_equal, picture.planes, sent))
-        if self._must_be_exact and not self.lossless:
-            raise OutputError(f"{self.plan.encoder.name} changed a frame; name another with -c:v")
-        return [Delivered(self._waiting.popleft(), picture) for picture in pictures]
+        return delivered
+
+    def _measure(self, seen: Seen) -> Delivered:
+        name, largest = self.plan.encoder.name, seen.difference.largest
+        if self.lossless and self.plan.promised and not seen.exact:
+            raise OutputError(f"{name} changed a frame; name another encoder with -c:v")
+        self.lossless &= seen.exact
+        if (self.lossless or self.plan.promised) and largest > self._limit:
+            raise OutputError(
+                f"{name} in {self.plan.muxer} shows a frame {largest} levels from the input, "
+                "which is over the budget; use .mkv with -c:v ffv1"
+            )
+        self.change.add_difference(seen.difference)
+        return Delivered(seen.clean, seen.attacked)
 
     def finish(self) -> list[Delivered]:
         """Write what the encoder still holds, and end the file. It is not yet published."""
         with self._failing():
-            delivered = self._deliver(drain(self._stream, self._count), last=True)
+            delivered = self._deliver(drain(self._stream, self._count))
+            delivered += map(self._measure, self._readback.read(None))
             self._others.carry(self._source.leftovers, self._origin)
             self._others.flush()
             self._container.close()
-        if self._waiting:
-            raise OutputError(f"{self.plan.encoder.name} dropped {len(self._waiting)} frames")
+        if dropped := len(self._readback.waiting):
+            raise OutputError(f"{self.plan.encoder.name} dropped {dropped} frames")
         return delivered
 
     def publish(self) -> None:
