@@ -63,15 +63,22 @@ class FolderWorker:
             *preferred, last = output_names(task.video, job.suffix)
             for name in preferred:
                 with suppress(CannotHoldError):
-                    return self._open(source, name)
+                    return self._open(source, name, self_contained=True)
             return self._open(source, last)
         except Exception as error:
             return error
 
-    def _open(self, source: Path, name: str) -> _Prepared:
+    def _open(self, source: Path, name: str, *, self_contained: bool = False) -> _Prepared:
         job = self._job
         # Whether an output may be replaced is judged later, under its claim.
-        one = Job(source, job.target / name, job.reading, job.encoding, overwrite=True)
+        one = Job(
+            source,
+            job.target / name,
+            job.reading,
+            job.encoding,
+            overwrite=True,
+            self_contained=self_contained,
+        )
         opened = OpenJob(one, job.settings.comment())
         return _Prepared(name, stamp(source), opened)
 

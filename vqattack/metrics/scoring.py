@@ -157,7 +157,7 @@ def compare_videos(
                 View(original, clip_of(before), panel.device),
                 View(changed, subject.clip, panel.device),
             )
-            meter.add(*(view.levels for view in views))
+            meter.add(*(view.levels.permute(1, 2, 0).cpu().numpy() for view in views))
             if on_frames:
                 on_frames(*views)
         clean_scores = clean_sitting.finish() if known is None else known

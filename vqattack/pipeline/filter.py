@@ -102,7 +102,7 @@ class _Filter:
 
     def summary(self) -> Summary:
         opened, meter, run = self._opened, self._meter, self._run
-        change, gains = meter.change.result(), meter.gains()
+        change, gains = opened.sink.change.result(), meter.gains()
         seconds = time.perf_counter() - self._started
         return Summary(
             input=str(opened.job.source),

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from vqattack.attacks.objectives import Cosine
@@ -14,7 +13,6 @@ from vqattack.metrics.base import Subject, View
 from vqattack.metrics.panel import Panel
 from vqattack.metrics.scoring import Gain
 from vqattack.system.hardware import own_state
-from vqattack.video.change import ChangeMeter
 from vqattack.video.clips import ClipFormat
 from vqattack.video.write.sink import Delivered
 
@@ -59,7 +57,6 @@ class Meter:
         self, run: Run, clean: ClipFormat, written: ClipFormat, panel: Panel | None
     ) -> None:
         self.frames = 0
-        self.change = ChangeMeter()
         self._run, self._clips = run, (clean, written)
         self._cosines: dict[Cosine, Tensor] = {}
         self._sittings = [panel.sit(Subject(clip, clean)) for clip in self._clips] if panel else []
@@ -69,8 +66,6 @@ class Meter:
         # Both as stored in the input, so that a lost rotation is not taken for a change of colour.
         clean, attacked = (View(picture, self._clips[0], device) for picture in pair)
         with own_state(device):
-            # This runs between the attack's steps, so it must not wait for a GPU.
-            self.change.add(*(torch.from_numpy(picture.rgb) for picture in pair))
             for objective in self._run.objectives:
                 if isinstance(objective, Cosine) and self.frames % COSINE_STEP == 0:
                     cosine = objective.between(clean.rgb, attacked.rgb)

@@ -159,7 +159,7 @@ def _identities(files: Iterable[Path | int]) -> set[tuple[int, int]]:
     identities = set()
     for file in files:
         with suppress(OSError):
-            status = os.stat(file)
+            status = os.fstat(file) if isinstance(file, int) else file.stat()
             # A terminal or socket can be read and written at once.
             if not stat.S_ISCHR(status.st_mode) and not stat.S_ISSOCK(status.st_mode):
                 identities.add((status.st_dev, status.st_ino))
