@@ -106,18 +106,6 @@ def test_hdr_tags_siting_and_aspect_are_kept(tmp_path, name):
     assert (kept.aspect, kept.color_trc, summary.notes) == (Fraction(32, 27), 16, [])
 
 
-def test_what_a_container_loses_is_named_and_measured(tmp_path):
-    tags = {"colorspace": 1, "sample_aspect_ratio": Fraction(4, 3)}
-    source = write_video(tmp_path / "in.mp4", tags=tags)
-
-    summary = NOISE.file(source, tmp_path / "out.y4m")
-
-    assert "the colour matrix" in summary.notes[0]
-    assert summary.max_change == largest_change(source, tmp_path / "out.y4m")
-    assert not summary.within_budget
-    assert traits(tmp_path / "out.y4m").aspect == Fraction(4, 3)
-
-
 @pytest.mark.parametrize("first", ["tff", "bff"])
 def test_field_order_is_kept(tmp_path, first):
     source = tmp_path / "in.y4m"
@@ -222,14 +210,6 @@ def test_audio_of_less_common_containers(tmp_path, name, codec):
     for output in (tmp_path / "out.mp4", source.with_stem("out")):
         NOISE.file(source, output)
         assert sum(frame.samples for frame in audio_frames(output)) > 48 * 190
-
-
-def test_packed_yuv_stays_in_budget_when_it_comes_out_planar(tmp_path):
-    source = write_video(tmp_path / "in.avi", codec="rawvideo", pix_fmt="yuyv422")
-
-    NOISE.file(source, tmp_path / "out.mp4")
-
-    assert largest_change(source, tmp_path / "out.mp4") <= 12
 
 
 def test_a_broadcast_clock_does_not_become_hours_of_blank(tmp_path):

@@ -39,10 +39,13 @@ class Difference(NamedTuple):
 
     @classmethod
     def between(cls, clean: Rgb, attacked: Rgb) -> "Difference":
-        largest = max(int(distance(clean[band], attacked[band]).max()) for band in _bands(clean))
-        if largest < 128:  # Then a difference that wraps round reads right as a signed byte.
-            return cls((attacked - clean).view(np.int8).reshape(len(clean), -1), largest)
-        return cls(np.subtract(attacked, clean, dtype=np.int16).reshape(len(clean), -1), largest)
+        rows, largest = np.empty(clean.shape, np.uint8), 0
+        for band in _bands(clean):
+            largest = max(largest, int(distance(clean[band], attacked[band]).max()))
+            np.subtract(attacked[band], clean[band], out=rows[band])
+        # A small difference that wrapped round reads right as a signed byte.
+        signed = rows.view(np.int8) if largest < 128 else attacked.astype(np.int16) - clean
+        return cls(signed.reshape(len(clean), -1), largest)
 
 
 @dataclass(frozen=True)

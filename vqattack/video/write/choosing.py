@@ -145,6 +145,8 @@ def _blank_plan(source: Source, muxer: str, comment: str | None, seekable: bool)
     options = {"max_interleave_delta": "1000000"}
     if muxer == "yuv4mpegpipe":
         options["strict"] = "-1"
+    if muxer == "matroska" and source.traits.aspect != 1:
+        options["write_crc32"] = "0"  # The header is mended on its way out.
     if muxer in MP4_FAMILY:  # By itself it states the range only beside other colour tags.
         tagged = source.layout.colour == "yuv" and source.traits.color_range
         options["movflags"] = "+write_colr" if tagged else "0"
@@ -182,8 +184,8 @@ def _best_lossless(stage: Stage, blank: Plan) -> Choice | None:
     source = stage.source
     only = "rawvideo" if blank.muxer in FRAME_COUNTING else None
     encoders = list(lossless_encoders(source.traits, source.first.decoded.format.name, only))
-    if _may_mix_fields(source):  # Only FFV1 says of each frame whether it is interlaced.
-        encoders.sort(key=lambda encoder: encoder.name != "ffv1")
+    if stage.mixes_fields is None:
+        encoders.sort(key=lambda encoder: not encoder.marks_fields)
     exact = []
     for plan, rehearsal in _rehearsed(stage, blank, encoders):
         if rehearsal.exact and rehearsal.faithful and BEYOND_ENCODERS.issuperset(rehearsal.lost):
@@ -191,12 +193,6 @@ def _best_lossless(stage: Stage, blank: Plan) -> Choice | None:
         if rehearsal.exact:
             exact.append((plan, rehearsal))
     return min(exact, key=lambda each: (not each[1].faithful, len(each[1].lost)), default=None)
-
-
-def _may_mix_fields(source: Source) -> bool:
-    """Broadcasts and DVDs switch between fields and frames, whose chroma rows read differently."""
-    suspect = source.layout.interlaced or source.stream.codec_context.name == "mpeg2video"
-    return suspect and source.layout.subsampling[0] > 1
 
 
 def _best_images(stage: Stage, blank: Plan, name: str) -> Choice | None:

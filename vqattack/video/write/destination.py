@@ -4,43 +4,44 @@ import io
 import select
 import shutil
 from contextlib import suppress
-from fractions import Fraction
 from pathlib import Path
 from typing import IO, Any
 
 from vqattack.system import files, sequences
-from vqattack.video.write.plan import with_aspect
+from vqattack.video.traits import Traits
+from vqattack.video.write.aspect import HEADER_BYTES, with_aspect
 
 
 class _File(io.FileIO):
     """Takes every byte that it is given, and knows its size even if it is a pipe."""
 
-    def __init__(self, descriptor: int, partial: Path | None, aspect: Fraction) -> None:
+    def __init__(self, descriptor: int, partial: Path | None, traits: Traits) -> None:
         super().__init__(descriptor, "w")
         self.size = 0
-        self._partial, self._aspect = partial, aspect
+        self._partial, self._traits = partial, traits
         self.name = str(partial or "pipe")  # FFmpeg reads an MP4 by name to move its index.
 
     def seekable(self) -> bool:
         return self._partial is not None  # Not a stream redirected to a file: `>>` cannot seek.
 
     def write(self, data: Any, /) -> int:
-        whole = data if self.size else with_aspect(data, self._aspect)
+        start = self.tell() if self.seekable() else self.size
+        whole = with_aspect(data, self._traits) if start < HEADER_BYTES else data
         files.write_all(self.fileno(), whole)
-        self.size = max(self.size, self.tell()) if self.seekable() else self.size + len(whole)
+        self.size = max(self.size, start + len(whole))
         return len(data)
 
 
 class Destination:
     """An output in the making. `stdout` is the descriptor that `-` stands for."""
 
-    def __init__(self, target: Path, aspect: Fraction, stdout: int = 1) -> None:
+    def __init__(self, target: Path, traits: Traits, stdout: int = 1) -> None:
         self.target = files.real_path(target)
         self.partial: Path | None = None
         self._file: _File | None = None
         self.handle: IO[bytes] | str
         if files.is_stream(target):
-            self.handle = self._file = _File(files.open_stream(target, stdout), None, aspect)
+            self.handle = self._file = _File(files.open_stream(target, stdout), None, traits)
             return
         self.partial = files.partial_path(self.target)
         if sequences.is_sequence(target):
@@ -49,7 +50,7 @@ class Destination:
             self.handle = sequences.for_ffmpeg(self.partial / target.name)
         else:
             descriptor = files.create_partial(self.partial, self.target)
-            self.handle = self._file = _File(descriptor, self.partial, aspect)
+            self.handle = self._file = _File(descriptor, self.partial, traits)
 
     @property
     def size(self) -> int:

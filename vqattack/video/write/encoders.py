@@ -44,6 +44,11 @@ class Encoder:
         """Whether each frame becomes one packet that can be decoded by itself."""
         return self.options.get("g") == "1" or av.Codec(self.name, "w").intra_only
 
+    @property
+    def marks_fields(self) -> bool:
+        """Whether it says of each frame if it is interlaced."""
+        return self.name == "ffv1" and self.options.get("level") == "3"
+
     def changes_colour(self, traits: Traits) -> bool:
         return pixels.components(av.VideoFormat(self.pixel_format)).colour != traits.layout.colour
 
@@ -60,6 +65,8 @@ class Encoder:
         """Return a frame in the encoder's format, free to be coded as any picture type."""
         matrix, levels = self.tags(traits)
         to_709 = matrix == _BT709 and self.changes_colour(traits)
+        if self.pixel_format == "bgr24":  # Going there directly can give other values.
+            frame = pixels.convert(frame, "rgb24")
         frame = pixels.convert(
             frame,
             self.pixel_format,

@@ -14,6 +14,7 @@ class Loss(Enum):
     SITING = "the chroma siting"
     ASPECT = "the pixel aspect"
     FIELD_ORDER = "the field order"
+    FIELD_SWITCHES = "which frames are interlaced"
     ROTATION = "the rotation"
     HDR = "the HDR metadata"
     DYNAMIC_HDR = "the dynamic HDR metadata"
@@ -24,7 +25,14 @@ class Loss(Enum):
 
 BEYOND_ENCODERS = {Loss.ROTATION, Loss.DYNAMIC_HDR, Loss.CHAPTERS}
 """What no other encoder would keep in the same container."""
-OF_COLOUR = {Loss.RANGE, Loss.MATRIX, Loss.SITING, Loss.FIELD_ORDER, Loss.PACKING}
+OF_COLOUR = {
+    Loss.RANGE,
+    Loss.MATRIX,
+    Loss.SITING,
+    Loss.FIELD_ORDER,
+    Loss.FIELD_SWITCHES,
+    Loss.PACKING,
+}
 """What turns the same samples into other RGB."""
 # FFmpeg's names for the usual values; it takes the others as numbers.
 _COLOUR_TAGS = {

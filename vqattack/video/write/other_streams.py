@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import av
+import av.format
 from av.container import OutputContainer
 
 from vqattack.video.read.source import Source, is_cover
@@ -38,6 +39,8 @@ class Copy:
     def __init__(self, container: OutputContainer, stream: Any) -> None:
         self.stream = container.add_stream_from_template(stream, opaque=True)
         self._last: int | None = None
+        flags = av.format.Flags(container.format.flags)
+        self._least_step = 0 if av.format.Flags.ts_nonstrict in flags else 1
         self._delay = stream.codec_context.reorder_depth if stream.type == "video" else 0
 
     def carry(self, packet: av.Packet | None) -> Iterable[av.Packet]:
@@ -51,8 +54,9 @@ class Copy:
                 packet.pts - self._delay * step if self._last is None else self._last + step
             )
         if packet.dts is not None:
-            if self._last is not None and packet.dts <= self._last:  # Muxers refuse a step back.
-                packet.dts = self._last + 1
+            # Muxers refuse a step back, and most refuse no step at all.
+            if self._last is not None and packet.dts < self._last + self._least_step:
+                packet.dts = self._last + self._least_step
                 packet.pts = max(packet.pts or 0, packet.dts)
             self._last = packet.dts
         packet.stream = self.stream

@@ -64,13 +64,6 @@ class Plan:
         return stream
 
 
-def with_aspect(data: bytes, aspect: Fraction) -> bytes:
-    """State the pixel aspect in a y4m header, which PyAV has no way to set."""
-    if aspect == 1 or not data.startswith(b"YUV4MPEG2 "):
-        return data
-    return data.replace(b" A0:0", f" A{aspect.numerator}:{aspect.denominator}".encode(), 1)
-
-
 def own_tags(tags: dict[str, str]) -> dict[str, str]:
     """Leave out the tags that describe the old file's bytes rather than its content."""
     statistics = ("_STATISTICS", "NUMBER_OF_", "BPS", "DURATION")

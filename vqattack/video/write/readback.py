@@ -37,7 +37,8 @@ class Readback:
     ) -> None:
         self._plan, self._interlaced = plan, rehearsal.traits.layout.interlaced
         self._proven = rehearsal.exact and plan.promised and plan.encoder.frame_by_frame
-        self._as_sent = rehearsal.exact and plan.tagless and not plan.converts
+        self._as_sent = rehearsal.exact and not rehearsal.faithful and not plan.converts
+        """Only formats without tags are let off so, and are measured under the source's."""
         self._decoder = _decoder_for(encoder, rehearsal)
         # Frame threads would hold back a frame for each core.
         self._decoder.thread_type = "SLICE" if live or self._proven else "AUTO"

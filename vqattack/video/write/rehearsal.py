@@ -14,9 +14,11 @@ from vqattack.planes import Picture
 from vqattack.video import pixels
 from vqattack.video.read.source import Source
 from vqattack.video.traits import Traits, read_traits, through_filter
+from vqattack.video.write.aspect import with_aspect
 from vqattack.video.write.encoders import drain
-from vqattack.video.write.losses import OF_COLOUR, Loss, lost_between, reading_options
-from vqattack.video.write.plan import MP4_FAMILY, Plan, own_tags, with_aspect
+from vqattack.video.write.fields import mixes_fields
+from vqattack.video.write.losses import Loss, lost_between, reading_options
+from vqattack.video.write.plan import MP4_FAMILY, Plan, own_tags
 
 _NOISY_ROWS = 32
 
@@ -41,7 +43,7 @@ class Stage:
     """Rehearses plans for one source."""
 
     def __init__(self, source: Source) -> None:
-        self.source = source
+        self.source, self.mixes_fields = source, mixes_fields(source)
         # A flat frame would hide an inexact encoder or a lost tag; one full of noise is slow.
         frame = pixels.to_planar(through_filter(source.first.decoded, "null"))
         frame.make_writable()
@@ -76,7 +78,7 @@ class Stage:
                 frame.pts, frame.time_base = pts, 1 / source.rate
                 container.mux(stream.encode(frame))
             container.mux(drain(stream, count))
-        return with_aspect(file.getvalue(), source.traits.aspect)
+        return with_aspect(file.getvalue(), source.traits)
 
     def _inspect(self, plan: Plan, copy: InputContainer) -> Rehearsal:
         source, stream = self.source, copy.streams.video[0]
@@ -86,9 +88,12 @@ class Stage:
         exact = Loss.PIXEL_FORMAT not in lost and all(
             map(np.array_equal, picture.planes, self._sample.planes)
         )
-        faithful = np.array_equal(picture.rgb, self._sample.rgb)
+        if self.mixes_fields and found.layout.colour == "yuv" and not plan.encoder.marks_fields:
+            lost.append(Loss.FIELD_SWITCHES)
+        faithful = Loss.FIELD_SWITCHES not in lost and np.array_equal(picture.rgb, self._sample.rgb)
         repacked = pixels.packing(frame.format.name) != self._frame.format.name
-        if exact and repacked and not faithful and OF_COLOUR.isdisjoint(lost):
+        repacked = repacked and exact and self._packing_matters(frame.format.name)
+        if repacked:
             lost.append(Loss.PACKING)
         keeps_chapters = plan.muxer in (*MP4_FAMILY, "matroska", "webm") or copy.chapters()
         if source.container.chapters() and not keeps_chapters:
@@ -97,10 +102,14 @@ class Stage:
         lost_tags = [key for key in own_tags(source.container.metadata) if key.lower() not in kept]
         traits = self._as_meant(plan, frame) if plan.tagless else found
         options = reading_options(traits, found)
-        if plan.tagless and exact and repacked and not faithful and not plan.converts:
+        if plan.tagless and repacked and not plan.converts:
             options.append(f"-vf format={self._frame.format.name}")
         decoder = stream.codec_context.name
         return Rehearsal(traits, decoder, exact, faithful, lost, lost_tags, options)
+
+    def _packing_matters(self, other: str) -> bool:
+        rgb = pixels.to_rgb(pixels.convert(self._frame, pixels.packing(other)))
+        return not np.array_equal(rgb, self._sample.rgb)
 
     def _as_meant(self, plan: Plan, frame: av.VideoFrame) -> Traits:
         """Return the traits that a frame had when it went into the encoder."""

@@ -75,7 +75,7 @@ class Sink:
     def __enter__(self) -> Self:
         """Start the output. Until now nothing was written, though the plan was checked."""
         with self._failing():
-            self.destination = Destination(self._target, self._source.traits.aspect, self._stdout)
+            self.destination = Destination(self._target, self._source.traits, self._stdout)
             try:
                 self._begin()
             except BaseException:
@@ -179,7 +179,7 @@ class Sink:
         if (self.lossless or self.plan.promised) and largest > self._limit:
             raise OutputError(
                 f"{name} in {self.plan.muxer} shows a frame {largest} levels from the input, "
-                "which is over the budget; use .mkv with -c:v ffv1"
+                "which is over the budget; use .mkv with -c:v ffv1 --enc level=3"
             )
         self.change.add_difference(seen.difference)
         return Delivered(seen.clean, seen.attacked)
