@@ -164,7 +164,8 @@ def _blank_plan(source: Source, muxer: str, comment: str | None, seekable: bool)
 def _service(source: Source, comment: str | None) -> dict[str, str]:
     """Return the name and provider of a transport stream's programme. They share 250 bytes."""
     with log.verbose_capture():  # PyAV shows programmes only in this text.
-        programmes = source.container.dumps_format().split("\n  Program ")[1:]
+        shown = source.container.dumps_format()  # type: ignore[attr-defined]
+    programmes = shown.split("\n  Program ")[1:]
     ours = next((text for text in programmes if f"Stream #0:{source.stream.index}[" in text), "")
     tags = dict(re.findall(r"^ +(service_name|service_provider) *: (.*)$", ours, re.MULTILINE))
     if comment:

@@ -67,8 +67,8 @@ def lost_between(source: Traits, copy: Traits) -> list[Loss]:
     return [loss for loss, kept in checks.items() if not kept]
 
 
-def reading_options(meant: Traits, found: Traits) -> list[str]:
-    """Return the input options that make ffmpeg read a file with the traits `found` as `meant`."""
+def reading_options(meant: Traits, found: Traits, packing: str | None) -> list[str]:
+    """Return the options that make ffmpeg read a file with the traits `found` as `meant`."""
     lost, options = lost_between(meant, found), []
     if Loss.RANGE in lost:
         options.append(f"-color_range {'pc' if meant.layout.full_range else 'tv'}")
@@ -79,20 +79,17 @@ def reading_options(meant: Traits, found: Traits) -> list[str]:
         options.append(f"-chroma_sample_location {meant.needed_siting}")
     if Loss.FIELD_ORDER in lost:
         options.append(f"-field_order {_FIELD_ORDERS[meant.field_order]}")
-    if Loss.ROTATION in lost:
-        options += _turning(meant.layout.orientation)
-    return options
+    turn = meant.layout.orientation if Loss.ROTATION in lost else Orientation()
+    filters = {
+        f"format={packing}": packing,
+        "transpose": turn.transpose,
+        "vflip": turn.flip_rows,
+        "hflip": turn.flip_columns,
+    }
+    chain = ",".join(name for name, needed in filters.items() if needed)
+    return [*options, f"-vf {chain}"] if chain else options
 
 
 def in_words(lost: Collection[Loss], tags: Collection[str] = ()) -> str:
     named = [f"the tags {', '.join(tags)}"] if tags else []
     return ", ".join([*(loss.value for loss in lost), *named])
-
-
-def _turning(turn: Orientation) -> list[str]:
-    options = {
-        "-display_rotation 90": turn.transpose,  # This flips the rows as well.
-        "-display_vflip": turn.flip_rows != turn.transpose,
-        "-display_hflip": turn.flip_columns,
-    }
-    return [option for option, needed in options.items() if needed]

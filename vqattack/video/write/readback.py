@@ -60,6 +60,10 @@ class Readback:
                 yield from map(self._compare, self._decoder.decode(packet) + self._decoder.decode())
                 self._decoder.flush_buffers()
 
+    def stop(self) -> None:
+        """Wait for the decoder's threads: one that logs while Python exits can hang it."""
+        self._decoder.flush_buffers()
+
     def _compare(self, frame: av.VideoFrame) -> Seen:
         clean, sent = self.waiting.popleft()
         picture = pixels.to_picture(frame)

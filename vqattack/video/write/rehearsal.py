@@ -91,9 +91,7 @@ class Stage:
         if self.mixes_fields and found.layout.colour == "yuv" and not plan.encoder.marks_fields:
             lost.append(Loss.FIELD_SWITCHES)
         faithful = Loss.FIELD_SWITCHES not in lost and np.array_equal(picture.rgb, self._sample.rgb)
-        repacked = pixels.packing(frame.format.name) != self._frame.format.name
-        repacked = repacked and exact and self._packing_matters(frame.format.name)
-        if repacked:
+        if exact and self._packing_matters(frame.format.name):
             lost.append(Loss.PACKING)
         keeps_chapters = plan.muxer in (*MP4_FAMILY, "matroska", "webm") or copy.chapters()
         if source.container.chapters() and not keeps_chapters:
@@ -101,15 +99,16 @@ class Stage:
         kept = {key.lower() for key in (*copy.metadata, *stream.metadata)}
         lost_tags = [key for key in own_tags(source.container.metadata) if key.lower() not in kept]
         traits = self._as_meant(plan, frame) if plan.tagless else found
-        options = reading_options(traits, found)
-        if plan.tagless and repacked and not plan.converts:
-            options.append(f"-vf format={self._frame.format.name}")
+        repack = plan.tagless and Loss.PACKING in lost and not plan.converts
+        options = reading_options(traits, found, self._frame.format.name if repack else None)
         decoder = stream.codec_context.name
         return Rehearsal(traits, decoder, exact, faithful, lost, lost_tags, options)
 
     def _packing_matters(self, other: str) -> bool:
-        rgb = pixels.to_rgb(pixels.convert(self._frame, pixels.packing(other)))
-        return not np.array_equal(rgb, self._sample.rgb)
+        frame = pixels.convert(self._frame, pixels.packing(other))
+        return frame is not self._frame and not np.array_equal(
+            pixels.to_rgb(frame), self._sample.rgb
+        )
 
     def _as_meant(self, plan: Plan, frame: av.VideoFrame) -> Traits:
         """Return the traits that a frame had when it went into the encoder."""

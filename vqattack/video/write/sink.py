@@ -203,5 +203,6 @@ class Sink:
     def __exit__(self, *exception: object) -> None:
         self.destination.discard()  # First, so that a broken pipe gets no trailer.
         if not self.in_use:
+            self._readback.stop()
             with suppress(av.FFmpegError, OSError, ValueError):
                 self._container.close()
