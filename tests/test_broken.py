@@ -55,6 +55,13 @@ CUTTABLE = {
     "in.flv": {},
     "in.ts": {},
     "in.nut": {"codec": "ffv1"},
+    "no_index.nut": {"codec": "ffv1", "container_options": {"write_index": "0"}},
+    "h264.nut": {},
+    "in.h264": {},
+    "in.hevc": {"codec": "libx265", "options": {"x265-params": "log-level=0", "crf": "5"}},
+    "in.mpg": {},
+    "in.asf": {"codec": "wmv2"},
+    "in.ogv": {"codec": "libvpx"},
     "in.y4m": {"codec": "rawvideo"},
     "in.gif": {"codec": "gif", "pix_fmt": "rgb8"},
 }

@@ -8,11 +8,35 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
 
 _PATIENCE_SECONDS, _IDLE_SECONDS = 1.0, 0.2
+
+
+def _run(
+    future: "Future[Item]", call: Callable[[], Item], failure: BaseException | None
+) -> BaseException | None:
+    try:
+        if failure is None:
+            future.set_result(call())
+        else:
+            future.set_exception(failure)
+        return failure
+    except BaseException as error:
+        future.set_exception(error)
+        return error
+    finally:
+        del future  # It holds the error, whose traceback leads back here.
+
+
+def _take(futures: "list[Future[Item]]", idle: Callable[[], None]) -> Item:
+    """Remove the first future and return its result. Short waits let signals be handled."""
+    while not wait(futures[:1], _IDLE_SECONDS).done:
+        idle()
+    return futures.pop(0).result()
 
 
 class Worker:
@@ -32,15 +56,11 @@ class Worker:
 
     def _serve(self) -> None:
         failure: BaseException | None = None
-        while (job := self._calls.get()) and not self._stopping:
-            future, call = job
-            if failure is None:
-                try:
-                    future.set_result(call())
-                    continue
-                except BaseException as error:
-                    failure = error
-            future.set_exception(failure)
+        while job := self._calls.get():
+            if not self._stopping:
+                failure = _run(*job, failure)
+            del job  # Waiting for the next call must not keep this one's frames.
+        del failure  # Its traceback leads back here.
 
     def stop(self) -> bool:
         """Drop the waiting calls, and return whether the running one ended in time."""
@@ -49,6 +69,18 @@ class Worker:
         with suppress(RuntimeError):  # The garbage collector may call this on the thread itself.
             self._thread.join(_PATIENCE_SECONDS)
         return not self._thread.is_alive()
+
+
+def interruptibly(call: Callable[[], Item], cancel: Callable[[], None]) -> Item:
+    """Run a call on another thread, so that this one stays free to heed signals."""
+    worker = Worker()
+    try:
+        return _take([worker.submit(call)], lambda: None)
+    except BaseException:
+        cancel()
+        raise
+    finally:
+        worker.stop()
 
 
 class ReadAhead(Generic[Item]):
@@ -63,16 +95,13 @@ class ReadAhead(Generic[Item]):
         self._ahead = [self._request() for _ in range(depth)]
 
     def _request(self) -> "Future[Item | None]":
-        return self._worker.submit(lambda: next(self._items, None))
+        return self._worker.submit(partial(next, self._items, None))
 
     def __iter__(self) -> Iterator[Item]:
-        while True:
-            while not wait(self._ahead[:1], _IDLE_SECONDS).done:
-                self._idle()
-            if (item := self._ahead.pop(0).result()) is None:
-                return
+        while self._ahead and (item := _take(self._ahead, self._idle)) is not None:
             self._ahead.append(self._request())
             yield item
 
     def stop(self) -> bool:
+        self._ahead.clear()
         return self._worker.stop()

@@ -1,5 +1,6 @@
 """Everything about a video stream, apart from its samples and times, that must survive."""
 
+import gc
 import re
 import struct
 from dataclasses import dataclass
@@ -116,6 +117,13 @@ def _orientation(matrix: tuple[int, ...] | None) -> Orientation:
     return Orientation(flip_rows=d < 0, flip_columns=a < 0)
 
 
+def untie(graph: av.filter.Graph) -> None:
+    """Let a graph be freed with its last reference: PyAV ties it and its filters in a cycle."""
+    for held in gc.get_referents(graph):
+        if isinstance(held, dict | list):
+            held.clear()
+
+
 def through_filter(frame: av.VideoFrame, name: str, options: str | None = None) -> av.VideoFrame:
     """Pass a frame through one filter. With `null`, the result is a copy with every tag."""
     graph = av.filter.Graph()
@@ -126,6 +134,7 @@ def through_filter(frame: av.VideoFrame, name: str, options: str | None = None) 
     graph.link_nodes(buffer, graph.add(name, options), graph.add("buffersink"))
     graph.push(frame)
     result = graph.pull()
+    untie(graph)
     assert isinstance(result, av.VideoFrame)
     return result
 

@@ -8,6 +8,8 @@ import av
 import av.logging
 
 from vqattack.errors import InputError
+from vqattack.video.read.endings import is_cut
+from vqattack.video.read.hevc import HevcEnding
 from vqattack.video.read.opening import Opened
 
 ENDS_EARLY = "it ends early: the file is truncated"
@@ -15,7 +17,6 @@ INDEX_LAST = "this MP4's index comes last, so it cannot be piped; give its path 
 
 _LOGGED_CUT = re.compile("ended prematurely|partial file")
 _LOGGED_DAMAGE = re.compile("invalid as first byte|exceeds containing master|EBML number too large")
-_TS_PACKET_SIZES = (188, 192, 204)
 
 
 class Integrity:
@@ -23,15 +24,19 @@ class Integrity:
 
     def __init__(self, opened: Opened) -> None:
         self._opened = opened
-        self._last_start = self._last_end = 0
+        self._last_packet = range(0)
         self._latest_pts = -math.inf
+        self._hevc = HevcEnding()
         self._errors = av.logging.get_last_error()[0]
 
     def see(self, packet: av.Packet, *, video: bool) -> None:
+        bare = self._opened.demuxer in ("hevc", "mpegts", "mpeg")
+        if video and bare and packet.stream.codec_context.name == "hevc":
+            self._hevc.see(packet)
         if video and packet.pts is not None and not packet.is_discard:
             self._latest_pts = max(self._latest_pts, packet.pts - (packet.duration or 0) / 2)
-        if packet.pos is not None and packet.pos >= self._last_start:
-            self._last_start, self._last_end = packet.pos, packet.pos + packet.size
+        if packet.pos is not None and packet.pos >= self._last_packet.start:
+            self._last_packet = range(packet.pos, packet.pos + packet.size)
 
     def check_log(self, messages: Iterable[tuple[int, str, str]]) -> None:
         for *_, text in messages:
@@ -47,7 +52,7 @@ class Integrity:
         return INDEX_LAST if piped_mp4 and not self._is_short() else ENDS_EARLY
 
     def check_end(self) -> None:
-        if self._is_short():
+        if self._is_short() or self._hevc.is_cut():
             raise InputError(ENDS_EARLY)
 
     def check_drained(self, last_pts: int) -> None:
@@ -59,22 +64,8 @@ class Integrity:
         container, file = self._opened.container, self._opened.file
         if file is None:
             return False
-        match container.format.name.partition(",")[0]:
-            case "mov":
-                entries = (entry for s in container.streams for entry in s.index_entries)
-                return any(entry.pos + entry.size > file.size for entry in entries)
-            case "yuv4mpegpipe":
-                return self._last_end < file.size
-            case "mpegts":
-                return all((file.size - self._last_start) % size for size in _TS_PACKET_SIZES)
-            case "avi":  # One that was written to a pipe has a placeholder for its length.
-                return file.size < int.from_bytes(file.head[4:8], "little") + 8 < 2**32
-            case "flv" if file.seekable():  # Each tag ends with its own length, header included.
-                file.seek(-4, 2)
-                length = int.from_bytes(file.read(4))
-                file.seek(max(file.size - 3 - length, 0))
-                return length - int.from_bytes(file.read(3)) not in (10, 11)
-            case "gif" if file.seekable():
-                file.seek(-1, 2)
-                return file.read(1) not in b";\0"
-        return False
+        if self._opened.demuxer == "mov":
+            entries = (entry for stream in container.streams for entry in stream.index_entries)
+            if any(entry.pos + entry.size > file.size for entry in entries):
+                return True
+        return is_cut(self._opened.demuxer, file, self._last_packet)

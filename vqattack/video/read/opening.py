@@ -1,9 +1,9 @@
 """Opening an input so that it can reach nothing but itself."""
 
-import io
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Event
 
 import av
 import av.logging
@@ -14,38 +14,27 @@ from vqattack.errors import InputError, UsageError, reason, unknown
 from vqattack.system import sequences
 from vqattack.system.files import PIPE
 from vqattack.video.options import MAX_PIXELS, MAX_SIDE, RAW_SUFFIXES, Reading
+from vqattack.video.read.file import InputFile
 
-_HEAD_BYTES = 64
 _PLAYLISTS = (b"#EXTM3U", b"ffconcat", b"<?xml", b"<MPD", b"v=0")
 # FFmpeg will draw a text file as a video.
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")
 
 
-class CountedFile(io.FileIO):
-    """A file or pipe that remembers its first bytes and how far it was read."""
-
-    head = b""
-    _count = 0
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        data = super().read(size)
-        if self._count == len(self.head) < _HEAD_BYTES:
-            self.head = (self.head + data)[:_HEAD_BYTES]
-        self._count += len(data)
-        return data
-
-    @property
-    def size(self) -> int:
-        """The length in bytes; a pipe's is known only once it has ended."""
-        return os.fstat(self.fileno()).st_size if self.seekable() else self._count
-
-
 @dataclass
 class Opened:
     container: InputContainer
-    file: CountedFile | None
+    file: InputFile | None
     messages: list[tuple[int, str, str]]
     """What FFmpeg logged while it looked at the start."""
+
+    @property
+    def demuxer(self) -> str:
+        return self.container.format.name.partition(",")[0]
+
+    @property
+    def is_pipe(self) -> bool:
+        return self.file is not None and not self.file.seekable()
 
     def close(self) -> None:
         self.container.close()
@@ -61,16 +50,14 @@ def check_size(width: int, height: int) -> None:
         )
 
 
-def open_input(path: Path, reading: Reading) -> Opened:
+def open_input(path: Path, reading: Reading, stop: Event) -> Opened:
     if sequences.is_sequence(path):
         return _open_sequence(path, reading)
     is_raw = path.suffix.lower() in RAW_SUFFIXES or (path == PIPE and bool(reading.video_size))
     options = _raw_options(reading) if is_raw else {}
     if path == PIPE and os.isatty(0):
         raise UsageError("the input is '-', but nothing is piped in")
-    file = CountedFile(0, closefd=False) if path == PIPE else CountedFile(path)
-    # The extension helps FFmpeg guess; the rest of a name could be taken for a pattern or URL.
-    file.name = f"input{path.suffix}".replace("%", "")
+    file = InputFile(path, stop)
     try:
         with av.logging.Capture() as messages:
             container = av.open(
@@ -80,15 +67,17 @@ def open_input(path: Path, reading: Reading) -> Opened:
                 container_options={"protocol_whitelist": "none", **options},
                 metadata_errors="surrogateescape",
             )
-        if container.format.name in _TEXT_FORMATS:
-            raise InputError("it is text, not a video")
     except (av.FFmpegError, OSError) as error:
         with file:
             raise InputError(_why_unreadable(file, error)) from error
-    return Opened(container, file, messages)
+    opened = Opened(container, file, messages)
+    if opened.demuxer in _TEXT_FORMATS:
+        opened.close()
+        raise InputError("it is text, not a video")
+    return opened
 
 
-def _why_unreadable(file: CountedFile, error: Exception) -> str:
+def _why_unreadable(file: InputFile, error: Exception) -> str:
     if not file.head:
         return "it is empty"
     if file.head.removeprefix(b"\xef\xbb\xbf").startswith(_PLAYLISTS):
