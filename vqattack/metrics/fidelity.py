@@ -1,5 +1,6 @@
 """Metrics that compare a video with its original: PSNR, SSIM and VMAF."""
 
+from contextlib import closing
 from statistics import fmean
 
 import numpy as np
@@ -63,8 +64,8 @@ class VmafMetric(Metric):
 
     def watch(self, subject: Subject) -> Scoring:
         assert subject.reference is not None
-        meter = Vmaf(self._model, subject.clip, subject.reference, torch.get_num_threads())
-        while (view := (yield)) is not None:
-            meter.add(view.picture.planes, _original(view).picture.planes)
-        values = meter.finish()
+        with closing(Vmaf(self._model, subject.clip, torch.get_num_threads())) as meter:
+            while (view := (yield)) is not None:
+                meter.add(view.picture.planes, _original(view).picture.planes)
+            values = meter.finish()
         return fmean(values), values

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from itertools import zip_longest
 from pathlib import Path
 
-from vqattack.errors import InputError, MetricError, UsageError
+from vqattack.errors import MetricError
 from vqattack.metrics.base import Subject, View
 from vqattack.metrics.fidelity import Ssim, VmafMetric
 from vqattack.metrics.names import VMAF_MODELS
@@ -19,6 +18,7 @@ from vqattack.system.progress import OnProgress, Progress, ignore
 from vqattack.video.change import Change, ChangeMeter
 from vqattack.video.clips import ClipFormat
 from vqattack.video.options import RAW_SUFFIXES, Reading
+from vqattack.video.read.pairs import Pair
 from vqattack.video.read.source import Source
 
 
@@ -69,43 +69,22 @@ def clip_of(source: Source) -> ClipFormat:
     return ClipFormat(source.traits, source.rate)
 
 
-def _subject(source: Source, reference: Source | None) -> Subject:
+def _subject(source: Source, pair: Pair | None) -> Subject:
     path = source.path
     usable = (
         path.is_file() and path.suffix.lower() not in RAW_SUFFIXES and not source.reading.frames
     )
-    return Subject(
-        clip_of(source), clip_of(reference) if reference else None, path if usable else None
-    )
+    clip = pair.format if pair else clip_of(source)
+    return Subject(clip, clip if pair else None, path if usable else None)
 
 
-def _open_pair(
-    stack: ExitStack, video: Path, other: Path, reading: Reading
-) -> tuple[Source, Source]:
-    if video == other == PIPE:
-        raise UsageError("only one of the two videos can come from standard input")
-    first, second = (stack.enter_context(Source(path, reading)) for path in (video, other))
-    if first.layout.shown_size != second.layout.shown_size:
-        sizes = [f"{s.name} is " + "{}x{}".format(*s.layout.shown_size) for s in (first, second)]
-        raise InputError(f"the videos differ in size: {', but '.join(sizes)}")
-    return first, second
-
-
-def _in_step(
-    first: Source, second: Source | None, progress: OnProgress
+def _counted(
+    pictures: Iterator[tuple[Picture, Picture]], source: Source, progress: OnProgress
 ) -> Iterator[tuple[Picture, Picture]]:
-    """Yield the frames of two videos side by side; a video without a partner is its own."""
-    pairs = zip_longest(first.frames(), second.frames() if second else ())
     with reusing_memory():
-        for done, (one, other) in enumerate(pairs):
-            if second and not (one and other):
-                shorter, longer = (first, second) if other else (second, first)
-                raise InputError(
-                    f"the videos differ in length: {shorter.name} has {done} frames, "
-                    f"but {longer.name} has {done + 1 + sum(1 for _ in pairs)}"
-                )
-            yield one.picture, (other or one).picture
-            progress(Progress(done + 1, first.expected_frames))
+        for done, both in enumerate(pictures, 1):
+            yield both
+            progress(Progress(done, source.expected_frames))
 
 
 def score_video(
@@ -117,13 +96,17 @@ def score_video(
 ) -> list[Score]:
     """Score a video with every metric of `panel`, in one decode."""
     with ExitStack() as stack:
-        original = None
+        pair = None
         if reference is None:
             video = stack.enter_context(Source(path, reading))
+            pictures: Iterator[tuple[Picture, Picture]] = (
+                (frame.picture, frame.picture) for frame in video.frames()
+            )
         else:
-            video, original = _open_pair(stack, path, reference, reading)
-        sitting = panel.sit(_subject(video, original))
-        for picture, wanted in _in_step(video, original, progress):
+            pair = stack.enter_context(Pair(path, reference, reading))
+            video, pictures = pair.video, pair.pictures()
+        sitting = panel.sit(_subject(video, pair))
+        for picture, wanted in _counted(pictures, video, progress):
             sitting.add(picture, wanted)
         return sitting.finish()
 
@@ -139,22 +122,21 @@ def compare_videos(
     on_frames: Callable[[View, View], None] | None = None,
 ) -> Comparison:
     """Score both videos and measure the price. `known` are the clean scores, if already had."""
-    with ExitStack() as stack:
-        before, after = _open_pair(stack, clean, attacked, reading)
-        subject = _subject(after, before)
-        clean_sitting = panel.sit(_subject(before, before), () if known is not None else None)
+    with Pair(attacked, clean, reading) as pair:
+        subject = _subject(pair.video, pair)
+        clean_sitting = panel.sit(_subject(pair.reference, pair), () if known is not None else None)
         sitting, meter, extras = panel.sit(subject), ChangeMeter(), []
         for metric in (Ssim(), VmafMetric("vmaf", VMAF_MODELS["vmaf"])):
             with suppress(MetricError):
                 extras.append(panel.sit(subject, [metric]))
         frames = 0
-        for original, changed in _in_step(before, after, progress):
+        for changed, original in _counted(pair.pictures(), pair.reference, progress):
             frames += 1
             clean_sitting.add(original, original)
             for each in (sitting, *extras):
                 each.add(changed, original)
             views = (
-                View(original, clip_of(before), panel.device),
+                View(original, pair.format, panel.device),
                 View(changed, subject.clip, panel.device),
             )
             meter.add(*(view.levels.permute(1, 2, 0).cpu().numpy() for view in views))
