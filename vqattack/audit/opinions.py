@@ -28,6 +28,17 @@ def _heading(cell: str) -> str:
     return re.sub(r"\(.*\)|\[.*\]|[\W_]", "", _clean(cell))
 
 
+def _heads_names(cell: str) -> bool:
+    return bool(_NAME_HEADING.fullmatch(_heading(cell)))
+
+
+def _headed_as_scores(header: list[str]) -> list[int]:
+    for pattern in _SCORE_HEADINGS:
+        if found := [n for n, cell in enumerate(header) if re.fullmatch(pattern, _heading(cell))]:
+            return found
+    return []
+
+
 def _number(cell: str) -> float | None:
     # No opinion scale reaches a thousand, so a comma can only be a decimal one.
     text = _clean(cell).replace("\N{MINUS SIGN}", "-").replace(",", ".")
@@ -68,7 +79,7 @@ class _Table:
     def header(self) -> list[str]:
         """The widest row above the scores that has a known heading, or else is all words."""
         above = [row for row in self.rows[: min(self.clips)] if _width(row) > 1]
-        known = [row for row in above if _headed_as_scores(row, self.names)]
+        known = [row for row in above if _headed_as_scores(row)]
         words = [row for row in above if all(_number(cell) is None for cell in row)]
         return max(known or words, key=_width, default=[])
 
@@ -80,15 +91,30 @@ class _Table:
         numbers = [_number(row[column]) for row in self.rows if _width(row) > max(column, 1)]
         return column == 0 and any(numbers == list(range(n, n + len(numbers))) for n in (0, 1))
 
-    def merit(self) -> tuple[bool, ...]:
-        """Say how surely the column holds names: any number may match a clip's stem by chance."""
-        worded = any(_number(self.rows[line][self.names]) is None for line in self.clips)
-        headed = bool(_NAME_HEADING.fullmatch(_heading(_cell(self.header, self.names))))
-        return worded, headed, not self.counts_rows(self.names)
+    @property
+    def worded(self) -> bool:
+        """Whether the names are more than numbers, which may match a clip's stem by chance."""
+        return any(_number(self.rows[line][self.names]) is None for line in self.clips)
 
     @property
-    def named(self) -> int:
-        return len(set().union(*self.clips.values()))
+    def headed(self) -> bool:
+        return _heads_names(_cell(self.header, self.names))
+
+    def is_chance(self) -> bool:
+        """Tell whether scores or row numbers have matched the stems of numbered clips."""
+        if self.worded or self.headed:
+            return False
+        row = self.rows[min(self.clips)]
+        if self.counts_rows(self.names) and any(cell and _number(cell) is None for cell in row):
+            return True
+        if not self.header:
+            return self.names == _width(row) - 1
+        return self.names in _headed_as_scores(self.header) or any(map(_heads_names, self.header))
+
+    def rank(self) -> tuple[int, ...]:
+        """Say how surely this is the column of names."""
+        enough, named = len(self.clips) >= FEWEST, len(set().union(*self.clips.values()))
+        return self.worded, enough, self.headed, not self.counts_rows(self.names), named
 
 
 def read_opinions(path: Path, clips: Sequence[str], column: str | None = None) -> dict[str, float]:
@@ -118,18 +144,15 @@ def _tables(text: str, aliases: dict[str, set[str]]) -> list[_Table]:
 
 
 def _find_names(tables: list[_Table]) -> _Table:
-    def rank(table: _Table) -> tuple[int, ...]:
-        return table.merit()[0], len(table.clips) >= FEWEST, *table.merit()[1:], table.named
-
-    tables = [table for table in tables if not _is_chance(table)]
-    best = max(tables, key=rank, default=None)
+    tables = [table for table in tables if not table.is_chance()]
+    best = max(tables, key=_Table.rank, default=None)
     if best is None or len(best.clips) < FEWEST:
         raise InputError(
             f"it names {len(best.clips) if best else 0} of the clips, and {FEWEST} are needed; it "
             "should be saved as CSV UTF-8, with a column of file names and one headed mos"
         )
     for other in tables:
-        if other.rows is best.rows and rank(other) == rank(best) and other.clips != best.clips:
+        if other.rows is best.rows and other.rank() == best.rank() and other.clips != best.clips:
             raise InputError(
                 f"columns {best.names + 1} and {other.names + 1} could both name the clips; "
                 "head only the right one name"
@@ -138,29 +161,6 @@ def _find_names(tables: list[_Table]) -> _Table:
     if any("\N{REPLACEMENT CHARACTER}" in name for name in names):
         raise InputError("some of its names are not UTF-8; save it as CSV UTF-8")
     return best
-
-
-def _is_chance(table: _Table) -> bool:
-    """Tell whether numbers that are no names have matched the stems of numbered clips."""
-    worded, headed, _ = table.merit()
-    if worded or headed:
-        return False
-    is_score = any(
-        re.fullmatch(h, _heading(_cell(table.header, table.names))) for h in _SCORE_HEADINGS
-    )
-    row = table.rows[min(table.clips)]
-    names_elsewhere = any(_NAME_HEADING.fullmatch(_heading(cell)) for cell in table.header) or (
-        table.counts_rows(table.names) and any(cell and _number(cell) is None for cell in row)
-    )
-    return is_score or names_elsewhere or (not table.header and table.names == _width(row) - 1)
-
-
-def _headed_as_scores(header: list[str], names: int) -> list[int]:
-    for pattern in _SCORE_HEADINGS:
-        found = [n for n, cell in enumerate(header) if re.fullmatch(pattern, _heading(cell))]
-        if found := [column for column in found if column != names]:
-            return found
-    return []
 
 
 def _find_scores(table: _Table, wanted: str | None) -> int:
@@ -177,7 +177,7 @@ def _find_scores(table: _Table, wanted: str | None) -> int:
         found = [n for n in others if _clean(_cell(header, n)) == _clean(wanted)]
         found = found or [n for n in others if str(n + 1) == wanted.strip()]
     elif header:
-        found = _headed_as_scores(header, table.names)
+        found = _headed_as_scores(header)
         found = found or [column for column in numeric if not table.counts_rows(column)]
     elif table.separator == "," and _may_be_split(list(rows.values()), others):
         raise InputError(
@@ -185,7 +185,8 @@ def _find_scores(table: _Table, wanted: str | None) -> int:
             f"quote any decimal comma, or choose with --mos-column {widest}"
         )
     else:
-        found = others[-1:] if others[-1:] == numeric[-1:] else numeric
+        last = max(map(len, rows.values())) - 1
+        found = [last] if last in numeric else numeric
     if len(found) == 1:
         return found[0]
     problem = "it is not clear which column holds the scores"
