@@ -34,7 +34,7 @@ def _run(
 
 def _take(futures: "list[Future[Item]]", idle: Callable[[], None]) -> Item:
     """Remove the first future and return its result. Short waits let signals be handled."""
-    while not wait(futures[:1], _IDLE_SECONDS).done:
+    while not wait([futures[0]], _IDLE_SECONDS).done:
         idle()
     return futures.pop(0).result()
 
@@ -98,7 +98,7 @@ class ReadAhead(Generic[Item]):
         return self._worker.submit(partial(next, self._items, None))
 
     def __iter__(self) -> Iterator[Item]:
-        while self._ahead and (item := _take(self._ahead, self._idle)) is not None:
+        while (item := _take(self._ahead, self._idle)) is not None:
             self._ahead.append(self._request())
             yield item
 
