@@ -213,7 +213,7 @@ def test_compare_gives_gain_price_and_picture(pair, tmp_path):
 @pytest.mark.parametrize(
     ("other", "cause"),
     [
-        ({"frames": 4, "size": (64, 48)}, "differ in size: .*96x64.*64x48"),
+        ({"frames": 4, "size": (64, 48)}, "differ in size: .*64x48.*96x64"),
         ({"frames": 7, "size": (96, 64)}, "differ in length: .* 4 frames.* 7"),
     ],
 )
