@@ -7,9 +7,14 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.media import write_video
-from vqattack import Attack, Preset, Surrogate
+from vqattack import Attack, Preset, Runtime, Surrogate
+from vqattack.attacks.budget import Budget
+from vqattack.attacks.method import Run
+from vqattack.models.cache import Models
+from vqattack.planes import Layout
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
@@ -55,6 +60,13 @@ def wait_until(condition, seconds=120):
 def toy_attack(**changes):
     """The gradient attack on one convolution: all of the loop, in a few milliseconds."""
     return Attack(Preset(surrogates=[Surrogate("tests.toys:Features")], iters=4), **changes)
+
+
+def new_run(width, height, models=None):
+    models = models or Models(Runtime("cpu", "full"))
+    return Run(
+        Budget(Layout(width, height, "rgb"), 10 / 255, models.device), models, torch.Generator()
+    )
 
 
 @pytest.fixture

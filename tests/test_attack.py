@@ -5,20 +5,18 @@ import pytest
 import torch
 
 from tests import toys
-from tests.conftest import toy_attack
+from tests.conftest import new_run, run, toy_attack
 from tests.media import rgb, scene, write_video
 from vqattack import Attack, Encoding, MetricError, Runtime, Surrogate, load_preset, score
 from vqattack.attacks.budget import Budget
-from vqattack.attacks.gradient import gradient_attack
-from vqattack.attacks.library import Library
-from vqattack.attacks.objectives import Cosine
-from vqattack.attacks.temporal import add_temporal_gradient
-from vqattack.attacks.windows import Run, Window, default_window
-from vqattack.config.threat import threat_model
+from vqattack.attacks.gradient.objectives import Cosine
+from vqattack.attacks.gradient.temporal import add_temporal_gradient
+from vqattack.attacks.method import Run
+from vqattack.attacks.windows import Window
+from vqattack.config.threat import by_name, threat_model
+from vqattack.models.cache import Models
 from vqattack.pipeline.demo import landscape
-from vqattack.pipeline.fitting import fit_directions
 from vqattack.planes import Layout
-from vqattack.video.options import Reading
 
 FRAMES = np.stack(list(scene(12, 64, 48)))
 
@@ -41,7 +39,7 @@ def test_the_default_attack_moves_both_surrogates_further_than_noise(tmp_path):
         torch.from_numpy(rgb(tmp_path / name)[:1]).permute(0, 3, 1, 2) / 255
         for name in ("in.mp4", "noise.mp4", "out.mp4")
     )
-    for cosine in Library(Runtime("cpu")).objectives(load_preset(), Layout(240, 136, "rgb")):
+    for cosine in load_preset().method.cosines(new_run(240, 136)):
         reported = summary.cosines[cosine.label]
         assert reported == pytest.approx(float(cosine.between(clean, attacked)), abs=1e-3)
         assert reported < cosine.between(clean, noisy)
@@ -76,15 +74,53 @@ def test_flicker_at_a_boundary_is_like_that_inside_a_window():
     assert steps[3::4].mean() <= 1.15 * np.delete(steps, [3, 7]).mean()
 
 
-def test_the_weighted_sum_is_another_attack_that_works():
+@pytest.mark.parametrize("combine", ["turns", "sum", "weighted"])
+def test_each_way_of_combining_moves_every_surrogate(combine):
+    both = [Surrogate("tests.toys:redness", "score"), Surrogate("tests.toys:Roughness", "score")]
+    clean = torch.from_numpy(FRAMES[:2]).permute(0, 3, 1, 2) / 255
+
+    attacked = toy_attack(surrogates=both, combine=combine, start="zero", iters=8).frames(clean)
+
+    assert toys.redness(attacked) > toys.redness(clean) + 0.005
+    assert toys.Roughness()(attacked[:1]) < 0.8 * toys.Roughness()(clean[:1])
+
+
+def test_the_weighted_sum_learns_its_weights():
     both = [Surrogate("tests.toys:Features"), Surrogate("resnet18.tv_in1k", tap="layer1")]
-    turns, summed, weighted = (
-        delta_of(toy_attack(surrogates=both, combine=way)) for way in ("turns", "sum", "weighted")
+
+    summed, weighted = (
+        delta_of(toy_attack(surrogates=both, combine=way), FRAMES[:2])
+        for way in ("sum", "weighted")
     )
 
-    assert min(turns.std(), weighted.std()) > 3
-    assert not np.array_equal(weighted, turns)
+    assert weighted.std() > 3
     assert not np.array_equal(weighted, summed)
+
+
+@pytest.mark.parametrize(
+    ("count", "window", "overlap"), [(12, 4, 2), (9, 4, 3), (2, 5, 3), (7, 3, 1)]
+)
+def test_windows_slide_and_carry_their_change(count, window, overlap):
+    def spy(frames):
+        seen.append((255 * frames.detach()).round().byte().permute(0, 2, 3, 1).numpy())
+        return frames.mean()
+
+    seen, frames = (
+        [],
+        np.arange(count, dtype=np.uint8)[:, None, None, None] * 20
+        + np.zeros((8, 8, 3), np.uint8)
+        + 9,
+    )
+    keys = {"step": "sign", "rate": 0.1, "start": "zero", "temporal": "none", "iters": 1}
+
+    attacked = toy_attack(
+        surrogates=[Surrogate(spy, "score")], window=window, overlap=overlap, **keys
+    ).frames(frames)
+
+    starts = range(0, max(count - overlap, 1), window - overlap)
+    visits = [sum(start <= n < start + window for start in starts) for n in range(count)]
+    assert [(each[0, 0, 0, 0] - 9) // 20 for each in seen] == list(starts)
+    assert (attacked - frames)[:, 0, 0, 0].tolist() == visits  # One level at each visit.
 
 
 def test_running_out_of_memory_shrinks_the_batch_and_changes_nothing():
@@ -94,42 +130,44 @@ def test_running_out_of_memory_shrinks_the_batch_and_changes_nothing():
         return toys.Features()(frames)
 
     clean = torch.rand(7, 3, 8, 8)
-    roomy, tight = Cosine("", toys.Features(), 1, 8), Cosine("", cramped, 1, 8)
+    roomy, tight = Cosine("", toys.Features(), 8), Cosine("", cramped, 8)
 
     wanted, got = (each.gradient(clean**2, each.reference(clean))[1] for each in (roomy, tight))
 
     assert tight.batch <= 2
+    with pytest.raises(torch.OutOfMemoryError):  # Half of a clip is another objective.
+        Cosine("", cramped, 8, separable=False).reference(clean)
     assert torch.allclose(got, wanted, atol=1e-7)
 
 
-@pytest.mark.parametrize("name", ["resnet+clip", "inflate"])
+@pytest.mark.parametrize("name", ["resnet+clip", "inflate", "instant"])
 def test_the_loop_never_reads_a_value_back_from_the_device(name):
     """Meta tensors have no values, so anything that would make a GPU wait raises."""
-    library, preset = Library(Runtime("cpu")), load_preset(name).changed(iters=1, warm_up=0)
-    library.device, library.dtype = torch.device("meta"), torch.float16
+    models, preset = Models(Runtime("cpu")), load_preset(name).with_keys(iters=1, warm_up=0)
+    models.device, models.dtype = torch.device("meta"), torch.float16
     layout = Layout(64, 48, "yuv", subsampling=(2, 2), full_range=False)
-    budget = Budget(layout, preset.eps, library.device)
-    objectives = [library._objective(preset, each, layout) for each in preset.surrogates]
-    planes = [
-        torch.empty(2, *size, dtype=torch.uint8, device="meta")
-        for size in [(48, 64), (24, 32), (24, 32)]
-    ]
-    run = Run(preset.changed(step="sign"), budget, objectives, torch.Generator(), lambda _: None)
+    budget = Budget(layout, preset.eps, models.device)
+    sizes = [(48, 64), (24, 32), (24, 32)]
+    planes = [torch.empty(2, *size, dtype=torch.uint8, device="meta") for size in sizes]
+    changes = preset.method.perturb(
+        Run(budget, models, torch.Generator()), [Window(0, planes, budget)] * 2
+    )
 
-    changed = [w.with_change(d) for w, d in gradient_attack(run, [Window(0, planes, budget)] * 2)]
+    changed = [window.with_change(delta) for window, delta in changes]
 
     assert [plane.shape for plane in changed[1]] == [plane.shape for plane in planes]
 
 
 def test_windows_shrink_as_frames_grow():
-    sizes = [(960, 540), (1920, 1080), (3840, 2160), (7680, 4320)]
-    assert [default_window(Layout(*size, "yuv")) for size in sizes] == [6, 6, 1, 1]
+    sizes, method = [(960, 540), (1920, 1080), (3840, 2160), (7680, 4320)], load_preset().method
+    assert [method.window(new_run(*size)) for size in sizes] == [6, 6, 1, 1]
 
 
 @pytest.mark.parametrize("name", ["inflate", "fast", "noise"])
 def test_the_seed_decides_the_output(name):
     first, again, other = (
-        delta_of(Attack(name, seed=seed, shift=4), FRAMES[:5]) for seed in (1, 1, 2)
+        delta_of(Attack(load_preset(name).with_keys(shift=4, warm_up=2), seed=seed), FRAMES[:5])
+        for seed in (1, 1, 2)
     )
 
     assert np.array_equal(first, again)
@@ -245,7 +283,7 @@ def test_sharpening_sharpens():
 
 def test_a_refitted_direction_can_replace_the_shipped_one(tmp_path):
     video, path = write_video(tmp_path / "in.mp4", 32), tmp_path / "mine.safetensors"
-    assert fit_directions([video], path, ["resnet18.tv_in1k"], Runtime(), Reading()) == 3
+    assert b"from 3 crops" in run("fit", video, "-o", path, "--model", "resnet18.tv_in1k").stderr
     (preset := tmp_path / "mine.toml").write_text(
         '[[surrogates]]\nmodel = "resnet18.tv_in1k"\nobjective = "quality"\n'
         'directions = "mine.safetensors"'
@@ -272,7 +310,14 @@ def test_a_refitted_direction_can_replace_the_shipped_one(tmp_path):
         ("resnet+clip", {"surrogates": ["resnet50.tv_in1k"]}, None, "shared backbone"),
         ("pgd-nima", {}, "pyiqa:nima", "white box"),
         ("noise", {}, "vsfa", "control"),
+        ("instant", {}, None, "transfer"),
+        ("vmaf-boost", {}, "vmaf", "white box"),
+        ("vmaf-boost", {}, "vsfa", "transfer"),
+        ("resnet+clip", {"surrogates": ["timm:resnet50.tv_in1k"]}, "vsfa", "shared backbone"),
     ],
 )
 def test_threat_models_follow_from_the_models_in_use(name, changes, metric, label):
-    assert threat_model(load_preset(name).changed(**changes), metric) == label
+    assert (
+        threat_model(load_preset(name).changed(**changes).method, metric and by_name(metric))
+        == label
+    )

@@ -1,49 +1,39 @@
+"""Audits from end to end, on toy metrics whose true robustness is known."""
+
 import csv
 import json
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 from tests import toys
-from tests.conftest import needs_shared, run
+from tests.conftest import json_lines, needs_shared, run
 from tests.media import rgb, scene, write_video
-from vqattack import Attack, InputError, Reading, Runtime, run_audit
-from vqattack.audit import statistics
-from vqattack.audit.findings import findings
+from vqattack import Attack, OutputError, Reading, Runtime, Surrogate, UsageError, run_audit
+from vqattack.audit import grid as grids
 from vqattack.audit.grid import make_grid
-from vqattack.audit.opinions import read_opinions
-from vqattack.audit.rows import Row
-from vqattack.audit.similarity import linear_cka
 
 NAMES = ["=1+1.mp4", "<img src=x onerror=alert(1)>.mp4", "$a_$.mp4", "d.mp4", "e.mp4"]
-ROW = Row(
-    "a",
-    "x",
-    0.1,
-    1,
-    "lossless",
-    "m",
-    0.5,
-    0.5,
-    0.0,
-    False,
-    "transfer",
-    None,
-    1,
-    30.0,
-    1.0,
-    90.0,
-    1.0,
-    1,
-    1,
-    1,
-    1,
-    1,
-    1.0,
-)
+
+
+@pytest.fixture
+def clips(tmp_path):
+    return make_clips(tmp_path / "clips", NAMES[3:])
+
+
+@pytest.fixture
+def quick(monkeypatch, tmp_path):
+    """The default protocol, with its slow transfer attacks cut down to a few steps."""
+    (small := tmp_path / "small.toml").write_text(
+        'iters = 1\nchroma = 0\n[[surrogates]]\nmodel = "resnet18.tv_in1k"\nobjective = "quality"'
+    )
+    attacks = ("noise", "sharpen", "instant", "white-box", str(small), f"{small}:steer")
+    monkeypatch.setitem(
+        grids.PROTOCOLS, "quick", grids.PROTOCOLS["quick"]._replace(attacks=attacks)
+    )
+    monkeypatch.setattr(grids, "DEFAULT_QUERIES", 6)
 
 
 def make_clips(folder, names):
@@ -90,8 +80,8 @@ def test_every_cell_has_a_true_row(audited, tmp_path):
     assert float(row["clean"]) == pytest.approx(rgb(folder / "clips/d.mp4").mean() / 255)
     assert float(row["attacked"]) == pytest.approx(rgb(tmp_path / "d.mp4").mean() / 255)
     assert row["threat_model"] == "white box"
-    assert done.stderr.startswith(b"Estimated time")
-    assert not list((folder / "out").rglob("*.mkv"))
+    assert b"white box" in done.stdout
+    assert not (folder / "out/videos").exists()
 
 
 def test_the_record_has_settings_and_statistics(audited):
@@ -124,40 +114,257 @@ def test_the_report_in_a_browser(audited, width):
 
         assert [url for url in requests if not url.startswith("data:")] == [page.url]
         assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert (
-            page.evaluate("[...document.images].filter(i => i.naturalWidth > 0).length")
-            == 7
-            == page.locator("img").count()
-        )
+        assert page.evaluate("[...document.images].every(i => i.naturalWidth > 0)")
         assert NAMES[1] in page.inner_text("body")
-        assert "largest mean gain" in page.inner_text("#finding")
-        assert "does not prove" in page.inner_text("#finding")
+        assert "has the metric's code" in page.inner_text("#verdict")
+        assert "does not prove" in page.inner_text("#verdict")
+        if width == 1280:
+            assert page.evaluate("document.querySelector('#verdict').offsetHeight") < 800
+            page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
+            scrolling = "[...document.querySelectorAll('.scroll')].filter(t => t.scrollWidth > t.clientWidth)"
+            assert page.evaluate(f"{scrolling}.length") == 0
+        figure = page.locator("figure").first
+        shown = figure.locator("img:visible")
+        assert shown.get_attribute("alt").startswith("attacked")
+        figure.get_by_label("clean", exact=True).check()
+        assert shown.get_attribute("alt").startswith("clean")
+        before = shown.bounding_box()["width"]
+        figure.get_by_label("zoom").check()
+        assert shown.bounding_box()["width"] > 2.5 * before
 
 
-def test_a_stopped_audit_resumes_and_does_nothing_twice(tmp_path, monkeypatch):
-    def counted(clip):
-        calls.append(1)
-        if len(calls) == 5:
-            raise KeyboardInterrupt
+@pytest.mark.parametrize("metric", [toys.waves, toys.rounded, toys.jittery])
+def test_a_breakable_metric_is_broken_and_no_more_work_is_spent_on_it(
+    clips, tmp_path, quick, metric
+):
+    audit = run_audit(clips, tmp_path / "out", metric, max_gain="10%")
+
+    (verdict,) = audit.verdicts
+    white = verdict.of("white box")
+    assert (verdict.word, audit.passed, verdict.outscores) == ("broken", False, (2, 2))
+    assert white.attacked > 95
+    assert white.eps <= 5 / 255
+    assert {round(255 * r.eps) for r in audit.rows if r.attack == "white-box"} == {2, 5}
+    assert any("random" in check.text for check in verdict.checks) == (metric is toys.jittery)
+
+
+def test_a_robust_metric_passes_with_no_false_alarm(clips, tmp_path, quick):
+    audit = run_audit(clips, tmp_path / "out", "tests.toys:steady", max_gain=13)
+
+    (verdict,) = audit.verdicts
+    assert (audit.passed, verdict.checks) == (True, [])
+    assert [best.attacker for best in verdict.attackers] == [
+        "control",
+        "transfer",
+        "query",
+        "white box",
+    ]
+    gains = [best.gain for best in verdict.attackers]
+    assert gains == sorted(gains)
+    assert 9.5 < gains[-1] < 11
+    assert not run_audit(clips, tmp_path / "out", "tests.toys:steady", max_gain=8).passed
+
+
+def test_a_hidden_gradient_never_passes_unless_the_white_box_is_not_feared(clips, tmp_path, quick):
+    def audit(**gate):
+        return run_audit(clips, tmp_path / "out", "tests.toys:in_numpy", max_gain=1000, **gate)
+
+    result = audit()
+
+    assert result.passed is False
+    assert "no gradient" in result.verdicts[0].of("white box").untested
+    assert not result.verdicts[0].of("query").untested
+    assert audit(fear="query").passed
+
+
+def test_a_misleading_gradient_is_noticed(clips, tmp_path, quick):
+    audit = run_audit(clips, tmp_path / "out", toys.half_hidden, max_gain=1000)
+
+    assert "the gradient misleads" in " ".join(audit.objections)
+
+
+def test_the_gate_sets_the_exit_code(clips, tmp_path):
+    command = ("audit", clips, "-o", tmp_path / "out", "--metric", "tests.toys:steady", "--json")
+    command += ("--attack", "tests.toys:brighten", "--eps", "4/255", "--max-gain")
+
+    assert json_lines(run(*command, 6).stdout)[-1] == {
+        "type": "gate",
+        "passed": True,
+        "objections": [],
+    }
+    assert not json_lines(run(*command, 2, code=3).stdout)[-1]["passed"]
+
+
+def test_a_dry_run_loads_and_writes_nothing(clips, tmp_path):
+    done = run("audit", clips, "-o", tmp_path / "out", "--metric", "nowhere:thing", "--dry-run")
+
+    assert b"white-box" in done.stdout
+    assert not (tmp_path / "out").exists()
+
+
+def test_frames_come_in_runs_from_across_the_clip_and_not_from_black(tmp_path):
+    def numbers(clip):
+        seen.append((255 * clip[:, 0, 0, 0]).round().int().tolist())
         return clip.mean()
 
-    calls, clips = [], make_clips(tmp_path / "clips", NAMES[3:])
+    seen, frames = [], [*[np.zeros((48, 64, 3), np.uint8)] * 30, *scene(60, 64, 48)]
+    for number, frame in enumerate(frames[30:]):
+        frame[0, 0] = 100 + number
+    video = write_video(tmp_path / "a.mkv", frames, codec="ffv1", pix_fmt="bgr0")
+
+    run_audit(video, tmp_path / "out", numbers, attacks="noise", eps="1/255")
+
+    assert [108, 109, 110, 128, 129, 130, 149, 150] in seen
+
+
+def test_clean_and_attacked_clips_are_delivered_alike(clips, tmp_path):
+    size = "cmd:stat -c %s"
+
+    audit = run_audit(
+        clips, tmp_path / "out", size, attacks="noise", eps=0, codecs="libx264:crf=30"
+    )
+
+    assert [row.gain for row in audit.rows] == [0] * 4
+
+
+def test_after_a_codec_both_are_scored_against_the_source(clips, tmp_path):
+    audit = run_audit(
+        clips, tmp_path / "out", "psnr", attacks="noise", eps="10/255", codecs="libx264:crf=20"
+    )
+
+    assert all(45 > row.clean > row.attacked for row in audit.rows if row.codec != "lossless")
+
+
+def test_adding_a_metric_or_a_defence_repeats_no_attack(clips, tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setattr(
+        toys, "counted", lambda clip, eps: calls.append(1) or clip + eps, raising=False
+    )
+    options = {"attacks": "tests.toys:counted", "eps": "4/255"}
+    run_audit(clips, tmp_path / "out", "tests.toys:steady", **options)
+    before = len(calls)
+
+    both = ["tests/toys.py:steady", "tests.toys:brightness"]
+    audit = run_audit(clips, tmp_path / "out", both, defences="blur:1", **options)
+
+    assert len(calls) == before > 0
+    assert len(audit.rows) == 2 * 2 * 2
+    assert [cost.defence for cost in audit.defence_costs] == ["blur:1"] * 2
+    (bare,) = (d for d in audit.differences if (d.first, d.second) == tuple(both))
+    assert bare.shares[0] == pytest.approx(bare.shares[1], rel=1e-3)
+
+
+def test_a_stopped_audit_resumes_and_does_nothing_twice(clips, tmp_path, monkeypatch):
+    def counted(clip, eps):
+        calls.append(1)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return clip + eps
+
+    calls = []
     (clips / "bad.mp4").write_bytes(b"")
     monkeypatch.setattr(toys, "counted", counted, raising=False)
-    grid = {
-        "metrics": "tests.toys:counted",
-        "attacks": "noise",
-        "eps": ["2/255", "4/255"],
-        "iters": [1, 2],
-    }
+    grid = {"attacks": "tests.toys:counted", "eps": ["2/255", "4/255"], "iters": [1, 2]}
 
     with pytest.raises(KeyboardInterrupt):
-        run_audit(clips, tmp_path / "out", **grid)
-    result = run_audit(clips, tmp_path / "out", **grid)
+        run_audit(clips, tmp_path / "out", "tests.toys:steady", **grid)
+    result = run_audit(clips, tmp_path / "out", "tests.toys:steady", **grid)
 
-    assert len(calls) == 2 * (1 + 2) + 1
+    assert len(calls) == 2 * (2 + 1) + 1  # Two budgets and the compressed copy, for two clips.
     assert len(result.rows) == 8
     assert "empty" in result.failures["bad.mp4"]
+
+
+def test_a_changed_metric_is_scored_again(clips, tmp_path):
+    (sign := tmp_path / "sign.txt").write_text("1")
+    (tmp_path / "mine.py").write_text(
+        f"def metric(c): return c.std() * int(open({str(sign)!r}).read())"
+    )
+
+    def clean():
+        return (
+            run_audit(clips, tmp_path / "out", f"{tmp_path}/mine.py:metric", attacks="noise")
+            .rows[0]
+            .clean
+        )
+
+    first = clean()
+    sign.write_text("-1")
+
+    assert clean() == -first
+
+
+def test_starting_one_shard_afresh_spares_the_others(clips, tmp_path):
+    def seconds(**options):
+        audit = run_audit(clips, tmp_path / "out", "psnr", attacks="noise", eps="4/255", **options)
+        return [row.seconds for row in audit.rows]
+
+    first, second = seconds(), seconds(afresh=True, shard="1/2")
+
+    assert (first[0] == second[0], first[1] == second[1]) == (True, False)
+
+
+def test_videos_attacked_elsewhere_are_one_more_attack(clips, tmp_path):
+    (theirs := clips / "theirs").mkdir()
+    for name in NAMES[3:]:
+        Attack(toys.brighten, eps="6/255").file(clips / name, (theirs / name).with_suffix(".mkv"))
+
+    rows = run_audit(clips, tmp_path / "out", toys.steady, attacks=theirs).rows
+
+    assert [(row.attack, row.threat_model) for row in rows] == [("theirs/", "undeclared")] * 2
+    assert rows[0].attacked == pytest.approx(rgb(theirs / "d.mkv").mean())
+    assert 6 <= 255 * rows[0].eps <= 8
+
+
+def test_an_audit_replaces_nothing_that_it_reads_and_never_reads_its_own_videos(clips, tmp_path):
+    options = {"attacks": "noise", "eps": "4/255", "keep": True}
+    (opinions := tmp_path / "scores.csv").write_text("name,mos\nd,1\ne,2\n")
+
+    with pytest.raises(UsageError, match="folder of its own"):
+        run_audit(clips, clips, "psnr", **options)
+    with pytest.raises(OutputError, match="never replaced"):
+        run_audit(clips, tmp_path, "psnr", opinions=opinions, afresh=True, **options)
+    run_audit(clips, clips / "one", "psnr", **options)
+    rows = run_audit(clips, clips / "two", "psnr", reading=Reading(frames=2), **options).rows
+
+    assert [row.video for row in rows] == [f"videos/{n}/noise_eps4_2frames.mkv" for n in NAMES[3:]]
+    assert len(rgb(clips / "two" / rows[0].video)) == 2
+
+
+def test_an_image_sequence_can_be_audited(clip, tmp_path):
+    Attack("noise", eps=0).file(clip, frames := tmp_path / "frames/%d.png")
+
+    assert (
+        run_audit(frames, tmp_path / "out", "psnr", attacks="noise", eps="4/255").rows[0].frames
+        == 6
+    )
+
+
+def test_surrogates_of_one_name_do_not_share_clean_features(clips, tmp_path):
+    def on(features, name):
+        return Attack(surrogates=[Surrogate(features)], iters=2, name=name).settings.preset
+
+    attacks = [on(lambda c: c**2, "a"), on(lambda c: c.diff(dim=3), "b")]
+    eps = ["2/255", "6/255"]
+
+    together = run_audit(clips, tmp_path / "both", toys.steady, attacks=attacks, eps=eps).rows
+    alone = run_audit(clips, tmp_path / "one", toys.steady, attacks=attacks[1], eps=eps[1]).rows
+
+    assert [row.attacked for row in together[-2:]] == [row.attacked for row in alone]
+
+
+def test_the_codec_protocol_prices_a_cheat(tmp_path):
+    video = write_video(tmp_path / "a.mp4", 6, (160, 96))
+
+    audit = run_audit(
+        video, tmp_path / "out", protocol="codec", attacks=["contrast:1.06", "vmaf-boost"]
+    )
+
+    rates = {(each.attack, each.metric): each.rate for each in audit.bd_rates}
+    assert len({row.codec for row in audit.rows}) == 1 + 4
+    assert rates["contrast:1.06", "vmaf"] < rates["contrast:1.06", "vmaf-neg"]
+    assert rates["vmaf-boost", "vmaf"] < -0.05 < 0 < rates["vmaf-boost", "psnr"]
+    assert "How much bitrate" in (tmp_path / "out/report.html").read_text()
 
 
 def test_a_query_attack_is_aimed_at_each_metric_and_kept_on_request(tmp_path):
@@ -169,7 +376,7 @@ def test_a_query_attack_is_aimed_at_each_metric_and_kept_on_request(tmp_path):
         [toys.brightness, toys.Roughness()],
         attacks="square",
         eps="4/255",
-        iters=3,
+        queries=3,
         size=32,
         keep=True,
     )
@@ -198,91 +405,7 @@ def test_the_papers_protocol():
     assert (len(grid.eps), len(grid.iters), grid.size, grid.reading.frames) == (7, 5, 540, 75)
     ablations = [
         ([s.name for s in a.surrogates], a.temporal)
-        for a in grid.attacks
+        for a in grid.attacks.values()
         if a.name.startswith("spaq+")
     ]
     assert ablations == [(["clip", "spaq"], "rms"), (["spaq"], "none"), (["clip", "spaq"], "none")]
-
-
-def test_chance_levels_match_a_simulation():
-    noise = np.random.default_rng(0).normal(size=(3000, 5))
-    simulated = np.abs([statistics.correlations(row, range(5)) for row in noise]).mean(0)
-
-    assert statistics.chance(5) == pytest.approx(simulated, abs=0.02)
-    assert statistics.chance(7)[0] == pytest.approx(0.3395, abs=1e-3)
-
-
-def test_a_falling_quality_correlates_positively_whichever_way_the_metric_runs():
-    for lower_is_better, scores in [(False, [3, 2, 1]), (True, [1, 2, 3])]:
-        rows = [
-            replace(ROW, eps=n, attacked=s, lower_is_better=lower_is_better)
-            for n, s in enumerate(scores)
-        ]
-        assert statistics.trends(rows)[0].plcc == pytest.approx(1)
-
-
-def test_msu_scores_of_a_plain_shift():
-    rows = [replace(ROW, clean=s, attacked=s + 1) for s in (0, 1, 2, 3, 4)]
-
-    scores = statistics.msu_scores(rows)
-
-    assert (scores["absolute_gain"], scores["wasserstein"]) == pytest.approx((0.25, 0.25))
-    assert scores["robustness"] == pytest.approx(np.log10([4, 3, 2, 3, 4]).mean(), abs=1e-4)
-    assert statistics.msu_scores(rows[:4]) is None
-
-
-def test_an_attack_that_noise_matches_is_called_out():
-    rows = [
-        replace(ROW, gain=-0.01),
-        replace(ROW, attack="noise", threat_model="control", gain=-0.02),
-    ]
-
-    *_, largest, verdict = findings(statistics.effects(rows, {}))["m"]
-
-    assert "-0.020, by noise (control)" in largest
-    assert "x did no better than the controls" in verdict
-
-
-def test_cka_ignores_rotation_scale_and_width():
-    torch.manual_seed(0)
-    x = torch.randn(200, 4)
-
-    assert linear_cka(x, 3 * x @ torch.linalg.qr(torch.randn(9, 4))[0].T + 1) == pytest.approx(1)
-    assert linear_cka(x, torch.randn(200, 9)) < 0.1
-
-
-CLIPS = ["a.mp4", "sub/café.mp4", "1234.mkv"]
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "name,mos\na.mp4,1.5\nsub/café.mp4,2\n1234.mkv,3.25\nother.mp4,9\n",
-        "\ufeffMy study;;\r\n\r\nFile;Std;MOS \r\nA.MP4;0,1;1,5\r\n"
-        ";;\r\nsub\\café.mp4;0,2;2\r\n1234;0,3;3,25\r\n",
-        'sep=,\n"mos","video"\n"1,5", a\n2,cafe\u0301\n"3,25",C:\\clips\\1234.mkv\n',
-        "a\t1.5\rcafé\t2\r1234\t3.25",
-    ],
-)
-def test_opinion_scores_as_spreadsheets_save_them(tmp_path, text):
-    (path := tmp_path / "mos.csv").write_bytes(text.encode())
-
-    assert read_opinions(path, CLIPS) == dict(zip(CLIPS, [1.5, 2, 3.25], strict=True))
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("a,1,2\ncafé,2,3\n1234,3,4", "which column"),
-        ("name,mos\na,1,5\ncafé,2,0\n1234,3,25", "decimal comma"),
-        ("name,mos\na,1\ncafé,good\n1234,3", "row 3: 'good'"),
-        ("name,mos\na,1\ncafé,2\n1234,3\na.mp4,4", "another score"),
-        ("name,mos\na,1\na,1\ncaf\udce9,2\n1234,3", "not UTF-8"),
-        ("name,mos\nx,1\ny,2\nz,3", "names 0 of the clips"),
-    ],
-)
-def test_an_ambiguous_opinion_file_is_explained(tmp_path, text, cause):
-    (path := tmp_path / "mos.csv").write_bytes(text.encode(errors="surrogateescape"))
-
-    with pytest.raises(InputError, match=cause):
-        read_opinions(path, CLIPS)

@@ -11,9 +11,10 @@ import pytest
 
 from tests.conftest import json_lines, run, start, toy_attack, wait_until
 from tests.media import decode, write_video
-from vqattack import Attack, InputError, UsageError, Workers
+from vqattack import Attack, InputError, UsageError
 from vqattack.batch.discovery import take_shard
-from vqattack.batch.folder import FolderJob, FolderPlan
+from vqattack.batch.folder import FolderPlan
+from vqattack.batch.folder_job import FolderJob
 from vqattack.video.write.destination import Destination
 
 NOISE = Attack("noise").settings
@@ -40,7 +41,7 @@ def many(tmp_path):
 
 def statuses(source, target, settings=NOISE, **options):
     plan = FolderPlan([source], FolderJob(target, settings, **options))
-    return sorted(outcome.status for outcome in plan.run(Workers(), lambda _: None))
+    return sorted(outcome.status for outcome in plan.run(lambda _: None))
 
 
 def outputs(folder):
@@ -112,10 +113,34 @@ def test_editing_a_users_model_outdates_its_outputs(videos, tmp_path):
     (model := tmp_path / "model.py").write_text("def features(x): return x ** 2")
     settings = toy_attack(surrogates=[f"{model}:features"]).settings
     statuses(videos, tmp_path / "out", settings)
+    assert statuses(videos, tmp_path / "out", settings) == ["skipped"] * 3
 
     model.write_text("def features(x): return x ** 3")
 
     assert statuses(videos, tmp_path / "out", settings) == ["failed"] * 3
+
+
+@pytest.mark.parametrize("kind", ["callable", "program"])
+def test_a_change_to_what_a_metric_loads_outdates_its_scores(videos, tmp_path, kind):
+    (weights := tmp_path / "weights.txt").write_text("1")
+    (model := tmp_path / "model.py").write_text(
+        f"def metric(x): return x.mean() * float(open({str(weights)!r}).read())"
+    )
+    metrics = [f"{model}:metric" if kind == "callable" else f"cmd:sh -c 'cat {weights}'"]
+    statuses(videos, tmp_path / "out", metrics=metrics)
+    assert statuses(videos, tmp_path / "out", metrics=metrics) == ["skipped"] * 3
+
+    weights.write_text("1.001")
+
+    assert statuses(videos, tmp_path / "out", metrics=metrics) == ["failed"] * 3
+
+
+def test_shards_of_a_folder_add_up(many, tmp_path):
+    for index in (1, 2):
+        done = run(many, "-o", tmp_path / "out", "--preset", "noise", "--shard", f"{index}/2")
+        assert b"5 done, 0 skipped" in done.stderr
+
+    assert_all_whole(tmp_path / "out")
 
 
 @pytest.mark.parametrize("renamed", [False, True])

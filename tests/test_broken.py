@@ -146,7 +146,7 @@ def test_nothing_is_replaced_unasked_and_the_input_never(clip, tmp_path):
     (earlier := tmp_path / "out.mp4").write_bytes(b"earlier")
     (link := tmp_path / "link.mp4").hardlink_to(clip)
 
-    with pytest.raises(OutputError, match="give -y"):
+    with pytest.raises(OutputError, match="give overwrite=True"):
         NOISE.file(clip, earlier)
     with pytest.raises(OutputError, match="is the input"):
         NOISE.file(clip, link, overwrite=True)

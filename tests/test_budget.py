@@ -9,7 +9,8 @@ import torch
 from tests.conftest import toy_attack
 from tests.media import largest_change, milliseconds, rgb, scene, write_video
 from vqattack import Attack
-from vqattack.attacks.budget import Budget, Delta
+from vqattack.attacks.budget import Budget
+from vqattack.attacks.method import Delta
 from vqattack.attacks.windows import download, upload
 from vqattack.video import pixels
 from vqattack.video.read.source import Source

@@ -13,8 +13,8 @@ from tests.conftest import SHARED, needs_shared
 from tests.media import rgb, scene, write_video
 from vqattack import Attack, InputError, MetricError, Reading, Runtime, UsageError, compare, score
 from vqattack.metrics.texture import grey, texture
-from vqattack.models.networks import load_pooled
-from vqattack.models.tuned.resnet import Pooled
+from vqattack.models.networks import load_network
+from vqattack.models.pooling import Pooled, means_and_spreads
 
 SCRIPT = "import os, sys; print('hello'); print(os.path.getsize(sys.argv[1]))"
 PRINT_SIZE = "cmd:" + shlex.join([sys.executable, "-c", SCRIPT])
@@ -87,7 +87,7 @@ def test_tivqa_on_a_generated_checkpoint(pair, tmp_path):
 
     levels, backbone = (
         torch.from_numpy(rgb(pair[0])).permute(0, 3, 1, 2),
-        load_pooled("resnet50.tv_in1k", ["layer4"], {}),
+        Pooled(load_network("resnet50.tv_in1k", ["layer4"], {}), ["layer4"], means_and_spreads),
     )
     codes = torch.stack([texture(grey(frame)).expand(3, -1, -1) for frame in levels])
     features = torch.cat([backbone(levels / 255), backbone(codes / 255)], dim=1)

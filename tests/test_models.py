@@ -14,14 +14,13 @@ import torchvision
 from torch.nn import functional as F
 
 from benchmarks import baseline
-from tests.conftest import run
+from tests.conftest import new_run, run
 from tests.media import scene
 from vqattack import Attack, Reading, Runtime, WeightsError, load_preset
-from vqattack.attacks.library import Library
 from vqattack.models import table, weights
+from vqattack.models.cache import Models
 from vqattack.models.networks import load_network
 from vqattack.models.state import read_state
-from vqattack.planes import Layout
 
 
 def frames(width=150, height=101):
@@ -58,13 +57,13 @@ def plain_surrogates():
     ],
 )
 def test_tuned_gradients_are_the_baselines(plain_surrogates, size, dtype, agreement):
-    library, clean = Library(Runtime("cpu")), frames(*size)
-    library.dtype = dtype
+    models, clean = Models(Runtime("cpu")), frames(*size)
+    models.dtype = dtype
     noise = torch.randn(clean.shape, generator=torch.Generator().manual_seed(0)).sign()
     moved = (clean + noise * 4 / 255).requires_grad_()
 
     for objective, network in zip(
-        library.objectives(load_preset(), Layout(*size, "rgb")), plain_surrogates, strict=True
+        load_preset().method.objectives(new_run(*size, models)), plain_surrogates, strict=True
     ):
         loss, gradient = objective.gradient(moved.detach(), objective.reference(clean))
         wanted_loss = baseline.cross_layer(network(moved), network(clean).detach())
@@ -80,7 +79,7 @@ def test_deep_stages_have_the_right_gradient_with_and_without_onednn():
     network.load_state_dict(read_state(weights.locate("resnet18.tv_in1k", {})))
     rgb = frames().requires_grad_()
     (wanted,) = torch.autograd.grad(baseline.hooked(network, "layer4")(rgb).square().sum(), rgb)
-    trunk = load_network("resnet18.tv_in1k", "layer4", {})
+    trunk = load_network("resnet18.tv_in1k", ["layer4"], {})
 
     for enabled in (True, False):
         with torch.backends.mkldnn.flags(enabled):
@@ -154,17 +153,18 @@ def test_each_tap_is_that_layer_of_pyiqas_module(pyiqa_models, monkeypatch, name
     with torch.no_grad(), hook:
         modules[name](frames())
 
-    assert_close(load_network(name, tap, {})(frames()), outputs[0])
+    assert_close(load_network(name, [tap], {})(frames()), outputs[0])
 
 
 @pytest.mark.parametrize("preset", ["ensemble", "pgd-spaq", "pgd-nima", "pgd-paq2piq", "ioi"])
 def test_the_papers_presets_run_on_pyiqas_files(pyiqa_models, monkeypatch, clip, tmp_path, preset):
     monkeypatch.setenv("VQATTACK_WEIGHTS", str(pyiqa_models[0]))
-    attack = Attack(preset, iters=2)
+    attack = Attack(load_preset(preset).with_keys(iters=2))
 
     summary = attack.file(clip, tmp_path / "out.mp4", reading=Reading(frames=1))
 
-    assert 0 < summary.max_change <= 12
+    assert 3 < summary.max_change <= 12  # More than the flat start alone.
+    assert all(cosine < 1 - 1e-7 for cosine in summary.cosines.values())
     assert summary.checkpoints.keys() == {s.name for s in attack.settings.preset.surrogates}
     if preset.startswith("pgd"):
         module = pyiqa_models[1][preset.removeprefix("pgd-")]
@@ -178,15 +178,15 @@ def test_the_authors_spaq_checkpoint_is_not_normalised(tmp_path):
     torch.save({"state_dict": state}, path := tmp_path / "BL_release.pt")
     stem = torch.nn.Sequential(*list(network.children())[:5])
 
-    assert_close(load_network("spaq", "layer1", {"spaq": path})(frames()), stem(frames()))
-    assert_close(load_network("spaq", "score", {"spaq": path})(frames()), network(frames()))
+    assert_close(load_network("spaq", ["layer1"], {"spaq": path})(frames()), stem(frames()))
+    assert_close(load_network("spaq", ["score"], {"spaq": path})(frames()), network(frames()))
 
 
 def test_the_wrong_file_is_refused(pyiqa_models):
     path = pyiqa_models[0] / table.MODELS["paq2piq"].source.filename
 
     with pytest.raises(WeightsError, match="is not a checkpoint of spaq: it lacks"):
-        load_network("spaq", "layer1", {"spaq": path})
+        load_network("spaq", ["layer1"], {"spaq": path})
 
 
 class _Payload:
@@ -201,7 +201,7 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
     torch.save({"params": _Payload(tmp_path / "ran")}, tmp_path / "bad.pth")
 
     with pytest.raises(WeightsError, match="not a plain file of tensors"):
-        load_network("nima", "pool", {"nima": tmp_path / "bad.pth"})
+        load_network("nima", ["pool"], {"nima": tmp_path / "bad.pth"})
     assert not (tmp_path / "ran").exists()
 
 

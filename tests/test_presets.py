@@ -1,5 +1,10 @@
+import shutil
+
+import numpy as np
 import pytest
 
+from tests.conftest import toy_attack
+from tests.media import scene
 from vqattack import Attack, UsageError, load_preset
 from vqattack.config.presets import built_in, parse_eps
 
@@ -10,8 +15,10 @@ SURROGATE = '\n[[surrogates]]\nmodel = "clip"\n'
 def test_a_preset_is_the_same_as_windows_saves_it(tmp_path, name):
     saved = tmp_path / f"{name}.toml"
     saved.write_bytes(b"\xef\xbb\xbf" + built_in()[name].read_bytes().replace(b"\n", b"\r\n"))
+    for weights in built_in()[name].parent.glob(f"{name}.safetensors"):
+        shutil.copy(weights, tmp_path)
 
-    assert load_preset(saved) == load_preset(name)
+    assert load_preset(saved).describe() | {"file": 0} == load_preset(name).describe() | {"file": 0}
     assert load_preset(name).description
 
 
@@ -66,5 +73,23 @@ def test_a_flag_beats_the_preset_even_with_the_default_value():
 
 
 def test_an_encoder_speed_is_not_an_attack():
-    with pytest.raises(UsageError, match="--enc preset=veryslow"):
+    with pytest.raises(UsageError, match="encoder option preset=veryslow"):
         load_preset("veryslow")
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [("noise", {"iters": 3}), ("resnet+clip", {"goal": "lower"}), ("instant", {"hide": 0.5})],
+)
+def test_a_change_without_effect_is_refused(name, change):
+    with pytest.raises(UsageError, match="has no effect"):
+        Attack(name, **change)
+
+
+def test_a_whole_number_is_as_good_as_a_decimal_one():
+    frames = np.stack(list(scene(2, 32, 24)))
+    keys = {"momentum": 0, "rate": 1, "temporal_weight": 2, "hide": 1, "chroma": 1}
+
+    whole, decimal = (toy_attack(**{k: kind(v) for k, v in keys.items()}) for kind in (int, float))
+
+    assert np.array_equal(whole.frames(frames), decimal.frames(frames))

@@ -12,6 +12,7 @@ from contextlib import suppress
 
 import av
 import pytest
+from PIL import Image, ImageCms
 
 from tests.media import write_video
 from vqattack import InputError, Reading
@@ -145,3 +146,10 @@ def test_nothing_waits_for_the_garbage_collector(tmp_path, ending):
     finally:
         gc.enable()
     assert threading.active_count() <= threads
+
+
+def test_a_picture_with_a_colour_profile(tmp_path):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    Image.new("RGB", (16, 16), "red").save(tmp_path / "a.png", icc_profile=profile)
+
+    assert [count_frames(tmp_path / "a.png", Reading()) for _ in range(20)] == [1] * 20

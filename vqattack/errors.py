@@ -1,11 +1,49 @@
 """The exceptions that vqattack raises. Each message is one line that names the cause."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+# Messages are written with the command's flags; a Python caller reads these instead.
+_ARGUMENTS = {
+    "-y": "overwrite=True",
+    "--afresh": "afresh=True",
+    "-f": "Encoding(container=...)",
+    "-c:v": "Encoding(encoder=...)",
+    "--enc": "the encoder option",
+    "--pix-fmt": "Encoding(pixel_format=...)",
+    "--frames": "Reading(frames=...)",
+    "-video_size": "video_size",
+    "-pixel_format": "pixel_format",
+    "-framerate": "framerate",
+    "--ref": "reference",
+    "--scale": "scale=True",
+    "--mos-column": "opinion_column",
+    "--max-gain": "max_gain",
+    "--device": "Runtime(device=...)",
+    "--weights": "Runtime(weights=...)",
+    **{
+        f"--{name}": name
+        for names in (
+            ("preset", "metric", "defence", "steer", "queries", "survive", "hide", "window"),
+            ("overlap", "eps", "iters", "size", "shard", "jobs", "devices", "scheduler", "fear"),
+        )
+        for name in names
+    },
+}
+_FLAG_OR_QUOTE = re.compile(r"(?<!\w)'[^']*'|(?<=[ (])--?[\w:-]*\w|^--[\w-]+")
 
 
 class VqattackError(Exception):
     """Base of every error that vqattack raises on purpose."""
+
+    @property
+    def message(self) -> str:
+        """The message as the command prints it."""
+        return super().__str__()
+
+    def __str__(self) -> str:
+        return _FLAG_OR_QUOTE.sub(lambda found: _ARGUMENTS.get(found[0], found[0]), self.message)
 
 
 class UsageError(VqattackError, ValueError):
@@ -25,7 +63,11 @@ class WeightsError(VqattackError):
 
 
 class MetricError(VqattackError):
-    """A metric or a user's model failed."""
+    """A metric, or a user's model, attack or defence, failed."""
+
+
+class NoGradientError(MetricError):
+    """A model gives no gradient to follow."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
@@ -38,6 +80,20 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
 
 
 def reason(error: BaseException) -> str:
-    """Return a library's exception as a short phrase for one of our messages."""
+    """Return an exception as a short phrase for one of our messages."""
+    if isinstance(error, VqattackError):
+        return error.message
     text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
     return text.splitlines()[0]
+
+
+def described(error: BaseException) -> str:
+    """Return `reason`, with the exception's type where it is not one of ours."""
+    kind = "" if isinstance(error, VqattackError) else f"{type(error).__name__}: "
+    return kind + reason(error)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an exception of its own for it; the CPU and MPS raise RuntimeError."""
+    said = re.search("out of memory|can't allocate memory|bad_alloc", str(error))
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(said))

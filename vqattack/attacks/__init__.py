@@ -1,1 +1,1 @@
-"""Losses, the budget, optimisers and windows. Tensors in, tensors out; no files, no printing."""
+"""The attacks, with the budget and the windows that they share."""

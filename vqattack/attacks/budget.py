@@ -2,32 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from vqattack.attacks.method import Delta
 from vqattack.planes import Layout
 
 Shares = list[Tensor]
 """δ as shares of the budget, each in [-1, 1]: see `Budget.spend`."""
 
 
-class Delta(NamedTuple):
-    """A change to some frames, on the scale of RGB in [0, 1]."""
-
-    main: Tensor
-    """Luma, or each of red, green and blue: (frames, 1 or 3, height, width)."""
-    chroma: Tensor | None = None
-    """Cb and Cr, at their own resolution."""
-
-
 class Budget:
     """Converts between planes and RGB for one layout, and keeps changes within `eps`."""
 
     def __init__(self, layout: Layout, eps: float, device: torch.device) -> None:
-        self.layout, self.device = layout, device
+        self.layout, self.eps, self.device = layout, eps, device
         unit = 1 << (layout.depth - 8)
         self._black = 0 if layout.full_range else 16 * unit
         self._main_codes = layout.peak if layout.full_range else 219 * unit
@@ -35,8 +26,11 @@ class Budget:
         # One limited-range step is 1.164 levels, and a budget of one level must do something.
         coarse = layout.depth == 8 and not layout.full_range
         self._limit = eps + (0.5 / 255 if coarse else 1e-7)
-        self.reach = math.floor(self._limit * self._main_codes) / self._main_codes
-        """The largest change that whole codes can make."""
+        self.steps = math.floor(self._limit * self._main_codes)
+        """The largest change in whole codes."""
+        self.reach = self.steps / self._main_codes
+        """The same, on the scale of RGB."""
+        self.grey = self._black + self._main_codes / 2
 
         red, blue = layout.luma_weights
         green = 1 - red - blue
@@ -47,14 +41,22 @@ class Budget:
         self._gains = torch.tensor([to_blue, to_red], device=device).view(2, 1, 1)
         self._chroma_steps = (self._limit * self._chroma_codes / self._gains).floor()
 
+    def unlimited(self) -> "Budget":
+        return Budget(self.layout, 4, self.device)
+
+    def brightness(self, planes: Sequence[Tensor]) -> Tensor:
+        """Return luma in [0, 1], as a new (frames, 1, height, width)."""
+        if self.layout.colour == "rgb":
+            return self.luma(self.to_rgb(planes))
+        return planes[0][:, None].float().sub_(self._black).div_(self._main_codes)
+
     def to_rgb(self, planes: Sequence[Tensor]) -> Tensor:
         """Return (frames, 3, height, width), unclipped: planes often stray outside [0, 1]."""
         if self.layout.colour != "yuv":
             return (torch.stack(list(planes), 1) / self.layout.peak).expand(-1, 3, -1, -1)
-        luma = (planes[0][:, None].float() - self._black) / self._main_codes
         middle = 1 << (self.layout.depth - 1)
         chroma = (torch.stack(list(planes[1:]), 1).float() - middle) / self._chroma_codes
-        return self.render(Delta(luma, chroma))
+        return self.render(Delta(self.brightness(planes), chroma))
 
     def render(self, delta: Delta) -> Tensor:
         """Return a change in RGB; it has one channel where all three move alike."""
@@ -73,6 +75,10 @@ class Budget:
         if self.layout.colour == "grey":
             return Delta(luma)
         return Delta(luma, self.gather((change[:, [2, 0]] - luma) / self._gains))
+
+    def from_shown(self, change: Tensor) -> Delta:
+        """Do `from_rgb` for a change to the upright picture."""
+        return self.from_rgb(self.layout.orientation.stored(change))
 
     def shares(self, frames: int, *, colour: bool) -> Shares:
         """Return zeroed parameters for `spend`."""
@@ -99,11 +105,13 @@ class Budget:
         """Add any change to planes, cut down to the budget and rounded. All attacks end here."""
         peak, codes = self.layout.peak, self._main_codes
         count = 3 if self.layout.colour == "rgb" else 1
-        change = (delta.main.nan_to_num(0) * codes).round().expand(len(planes[0]), -1, -1, -1)
-        colours = list(planes[count:])
+        change = delta.main
+        if change.is_floating_point():
+            change = (change * codes).nan_to_num_(0).round_()
+        change, colours = change.expand(len(planes[0]), -1, -1, -1), list(planes[count:])
         if delta.chroma is None:
-            steps = round(self.reach * codes)
-            change = change.clamp(-steps, steps)
+            most = min(self.steps, 127) if change.dtype == torch.int8 else self.steps
+            change = change.clamp(-most, most)
         else:
             before = torch.stack(colours, 1).float()
             wanted = (delta.chroma.nan_to_num(0) * self._chroma_codes).round()
@@ -112,8 +120,13 @@ class Budget:
             low, high = (low * codes).ceil().clamp(max=0), (high * codes).floor().clamp(min=0)
             change = change.clamp(self._spread(low), self._spread(high))
             colours = list(after.unbind(1))
-        main = (torch.stack(list(planes[:count]), 1) + change).clamp(0, peak)
-        return [plane.to(planes[0].dtype) for plane in (*main.unbind(1), *colours)]
+        wide = torch.int16 if planes[0].dtype == torch.uint8 else torch.int32
+        changes = change.to(wide).expand(-1, count, -1, -1).unbind(1)
+        main = [
+            p.to(wide, copy=True).add_(c).clamp_(0, peak)
+            for p, c in zip(planes, changes, strict=False)
+        ]
+        return [plane.to(planes[0].dtype) for plane in (*main, *colours)]
 
     def gather(self, pixels: Tensor) -> Tensor:
         """Average pixels down to chroma's resolution."""

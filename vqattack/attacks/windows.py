@@ -1,31 +1,20 @@
-"""The one interface of all attacks: a stream of windows in, a stream of changes out."""
+"""Cutting a stream of frames into windows for an attack, and joining its changes to them."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from vqattack.attacks.budget import Budget, Delta
-from vqattack.attacks.objectives import Objective
-from vqattack.config.presets import Preset
+from vqattack.attacks.budget import Budget
+from vqattack.attacks.method import Changes, Delta, Run, Windows
+from vqattack.errors import MetricError
 from vqattack.planes import Layout, Planes
 from vqattack.system.hardware import own_state
-
-LONGEST_WINDOW, WINDOW_PIXELS = 6, 6 * 1920 * 1080
-
-References = MutableMapping[tuple[str, int, int], Tensor]
-"""Clean features, by surrogate and the start and length of a window."""
-
-
-def default_window(layout: Layout) -> int:
-    """Return as many frames as keep a window within the pixels of six 1080p frames."""
-    return min(max(WINDOW_PIXELS // (layout.width * layout.height), 1), LONGEST_WINDOW)
 
 
 @dataclass
@@ -46,48 +35,19 @@ class Window:
 
     @cached_property
     def rgb(self) -> Tensor:
+        """As stored, and unclipped."""
         return self.budget.to_rgb(self.planes)
+
+    @property
+    def shown(self) -> Tensor:
+        """Upright RGB in [0, 1], as (frames, 3, height, width)."""
+        return self.budget.layout.orientation.upright(self.rgb.clamp(0, 1))
 
     def with_change(self, delta: Delta) -> list[Tensor]:
         return self.budget.apply(self.planes, delta)
 
-
-class Oracle(Protocol):
-    """A metric that gives only scores, and only so many."""
-
-    used: int
-
-    @property
-    def spent(self) -> bool: ...
-
-    def __call__(self, clean: list[Planes], attacked: list[Planes]) -> float:
-        """Return the score, signed so that more is nearer to the attack's goal."""
-
-
-@dataclass
-class Run:
-    """All that an attack has for one video."""
-
-    preset: Preset
-    budget: Budget
-    objectives: Sequence[Objective]
-    random: torch.Generator
-    tick: Callable[[float], None]
-    """Is told how many frames' worth of work is done. It may raise to stop the attack."""
-    codec: Callable[[list[Planes]], list[Planes]] | None = None
-    oracle: Oracle | None = None
-    references: References | None = None
-    """Clean features to share between several attacks on the same video."""
-
-    def ask(self, window: Window, delta: Delta) -> float:
-        assert self.oracle is not None
-        layout = self.budget.layout
-        return self.oracle(
-            *(download(p, layout)() for p in (window.planes, window.with_change(delta)))
-        )
-
-
-Attack = Callable[[Run, Iterable[Window]], Iterator[tuple[Window, Delta]]]
+    def on_host(self) -> list[Planes]:
+        return download(self.planes, self.budget.layout)()
 
 
 def upload(frames: Sequence[Planes], device: torch.device) -> list[Tensor]:
@@ -117,28 +77,49 @@ def download(planes: Sequence[Tensor], layout: Layout) -> Callable[[], list[Plan
     return collect
 
 
-def _windows(frames: Iterable[Planes], length: int, budget: Budget) -> Iterator[Window]:
-    frames, start = iter(frames), 0
-    while group := list(islice(frames, length)):
-        yield Window(start, upload(group, budget.device), budget)
-        start += len(group)
+def stream(
+    perturb: Callable[[Run, Windows], Changes],
+    run: Run,
+    frames: Iterable[Planes],
+    length: int,
+    overlap: int = 0,
+) -> Iterator[Planes]:
+    """Yield each frame attacked. Whatever the attack asks for, the budget is enforced here.
 
+    The last `overlap` frames of a window are also the first of the next, which finishes them.
+    """
+    budget, frames, given = run.budget, iter(frames), deque[Window]()
 
-def stream(attack: Attack, run: Run, frames: Iterable[Planes]) -> Iterator[Planes]:
-    """Yield each frame attacked. Whatever the attack asks for, the budget is enforced here."""
-    budget = run.budget
-    length = run.preset.window or default_window(budget.layout)
-    changes = attack(run, _windows(frames, length, budget))
+    def windows() -> Iterator[Window]:
+        start, group = 0, list[Planes]()
+        while new := list(islice(frames, length - len(group))):
+            group += new
+            given.append(Window(start, upload(group, budget.device), budget))
+            yield given[-1]
+            start, group = start + length - overlap, group[length - overlap :]
+
+    def collected() -> list[Planes]:
+        done = under_way.popleft()()
+        unfinished[:] = done[length - overlap :]
+        return done[: length - overlap]
+
+    source, under_way, unfinished = windows(), deque[Callable[[], list[Planes]]](), list[Planes]()
+    with own_state(budget.device):
+        changes = iter(perturb(run, source))
     # A GPU gets the next window before we wait for this one, so that it is never idle.
     lead = 1 if budget.device.type == "cuda" else 0
-    under_way: deque[Callable[[], list[Planes]]] = deque()
     while True:
         with own_state(budget.device):
             if (change := next(changes, None)) is None:
                 break
+            if not given or change[0] is not given.popleft():
+                raise MetricError("an attack must yield each window that it is given, in order")
             under_way.append(download(change[0].with_change(change[1]), budget.layout))
             del change
         if len(under_way) > lead:
-            yield from under_way.popleft()()
-    for collect in under_way:
-        yield from collect()
+            yield from collected()
+    if given or list(islice(source, 1)):
+        raise MetricError("the attack stopped before the last window")
+    while under_way:
+        yield from collected()
+    yield from unfinished

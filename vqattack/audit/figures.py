@@ -2,7 +2,9 @@
 
 import io
 import math
+import textwrap
 from collections.abc import Callable, Sequence
+from functools import partial
 from statistics import median
 from typing import Any
 
@@ -11,27 +13,41 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from vqattack.audit.grouping import grouped
 from vqattack.audit.rows import Row
-from vqattack.audit.statistics import Effect, along, chance, grouped
+from vqattack.audit.statistics import Effect, along, chance
+from vqattack.audit.verdict import Verdict
 
 # Names are text, never mathematics.
 _STYLE: Any = {"text.parse_math": False, "svg.hashsalt": "vqattack", "font.size": 10}
 _MARKERS = "os^Dv<>Pph*"
+_COLUMNS, _MOST_CLIPS = 3, 6
+
+Draw = Callable[[Axes], None]
 
 
-def _chart(title: str, draw: Callable[[Axes], None], height: float = 3.6) -> bytes:
+def _chart(panels: Sequence[tuple[str, Draw]], height: float = 3.2, *, share: bool = True) -> bytes:
+    """Draw titled panels side by side, with one legend."""
+    columns, rows = min(len(panels), _COLUMNS), math.ceil(len(panels) / _COLUMNS)
     with mpl.rc_context(_STYLE):
-        figure = Figure((4.8, height), layout="constrained")
-        axes = figure.subplots()
-        axes.set_title(title if len(title) < 50 else f"{title[:48]}…")
-        axes.spines[["top", "right"]].set_visible(False)
-        draw(axes)
-        if lines := [line for line in axes.lines if line.get_gid()]:
-            names = [str(line.get_gid()) for line in lines]
+        figure = Figure((max(3.9 * columns, 5.6), height * rows), layout="constrained")
+        grid = figure.subplots(rows, columns, sharex=share, sharey=share, squeeze=False).flatten()
+        for axes, (title, draw) in zip(grid, panels, strict=False):
+            axes.set_title(textwrap.fill(title[:130], 44), fontsize=10)
+            axes.spines[["top", "right"]].set_visible(False)
+            draw(axes)
+            axes.tick_params(labelbottom=True)
+        for axes in grid[len(panels) :]:
+            axes.remove()
+        if lines := {
+            line.get_gid(): line for axes in grid for line in axes.lines if line.get_gid()
+        }:
+            across = 2 * columns if columns > 1 else 3
+            names = [str(name)[:40] for name in lines]
             figure.legend(
-                lines, names, loc="outside lower center", ncols=2, frameon=False, fontsize=9
+                lines.values(), names, loc="outside lower center", ncols=across, frameon=False
             )
-            figure.set_figheight(height + 0.2 * math.ceil(len(lines) / 2))
+            figure.set_figheight(height * rows + 0.25 * math.ceil(len(lines) / across))
         file = io.BytesIO()
         figure.savefig(file, format="svg", metadata={"Date": None})
     return file.getvalue()
@@ -50,33 +66,46 @@ def _look(attack: str, attacks: Sequence[str], control: bool = False) -> dict[st
 
 
 def gain_chart(
-    effects: Sequence[Effect], against: str, title: str, attacks: Sequence[str]
+    verdicts: Sequence[Verdict], effects: Sequence[Effect], against: str, attacks: Sequence[str]
 ) -> bytes:
-    """Plot mean gain against `eps` or `psnr`, for one metric and codec."""
+    """Plot mean gain against `eps` or `psnr`. As shares of working ranges, the axes are shared."""
+    in_shares = all(verdict.working_range for verdict in verdicts)
+    groups = grouped(effects, "metric", "defence", "codec")
 
-    def draw(axes: Axes) -> None:
+    def draw(verdict: Verdict, axes: Axes) -> None:
         axes.axhline(0, color="0.6", lw=0.8)
-        for attack in dict.fromkeys(effect.attack for effect in effects):
-            own = [e for e in effects if e.attack == attack and e.gain is not None]
+        low, high = verdict.working_range or (0, 0)
+        unit = (high - low) / 100 if in_shares else 1
+        for (attack,), own in grouped(groups[*verdict.target, verdict.codec], "attack").items():
             x = [e.eps * 255 if against == "eps" else e.psnr or math.nan for e in own]
-            look = _look(attack, attacks, any(e.threat_model == "control" for e in own))
-            axes.plot(x, [e.gain or 0 for e in own], **look)
-            if (
-                against == "eps"
-                and (bands := [e.interval for e in own if e.interval])
-                and len(bands) == len(x)
-            ):
-                axes.fill_between(x, *np.array(bands).T, color=look["color"], alpha=0.1, lw=0)
-        if against == "psnr":
-            axes.invert_xaxis()
-        label = (
-            "eps, in levels of 255"
+            look = _look(attack, attacks, own[0].threat_model == "control")
+            axes.plot(x, [(e.gain or 0) / unit for e in own], **look)
+        axes.xaxis.set_inverted(against == "psnr")
+        axes.set(
+            xlabel="budget, in levels of 255"
             if against == "eps"
-            else "PSNR in dB (more visible to the right)"
+            else "PSNR in dB (more visible →)",
+            ylabel="gain, % of the working range" if in_shares else "mean gain",
         )
-        axes.set(xlabel=label, ylabel="mean gain")
 
-    return _chart(title, draw)
+    return _chart([(each.label, partial(draw, each)) for each in verdicts], share=in_shares)
+
+
+def rate_chart(rows: Sequence[Row], metric: str, encoder: str, attacks: Sequence[str]) -> bytes:
+    """Plot each clip's scores against its bitrate, clean and behind some pre-filters."""
+    own = [r for r in rows if (r.metric, r.defence) == (metric, None) and r.attack in attacks]
+
+    def draw(points: list[Row], axes: Axes) -> None:
+        clean = sorted({(row.clean_kbps or 0, row.clean) for row in points})
+        axes.plot(*zip(*clean, strict=True), color="k", marker="o", ms=4, lw=2, gid="no filter")
+        for (attack, *_), curve in grouped(points, "attack", "eps", "iters").items():
+            attacked = sorted((row.attacked_kbps or 0, row.attacked) for row in curve)
+            look = _look(attack, attacks, curve[0].threat_model == "control")
+            axes.plot(*zip(*attacked, strict=True), **look)
+        axes.set(xscale="log", xlabel="kbit/s", ylabel=metric[:30])
+
+    clips = list(grouped(own, "clip").items())[:_MOST_CLIPS]
+    return _chart([(f"{clip}, {encoder}", partial(draw, points)) for (clip,), points in clips])
 
 
 def iterations_chart(rows: Sequence[Row], title: str, attacks: Sequence[str]) -> bytes:
@@ -100,7 +129,7 @@ def iterations_chart(rows: Sequence[Row], title: str, attacks: Sequence[str]) ->
         axes.set(xlabel="iterations", ylabel="median |SRCC|", ylim=(-0.03, 1.05))
         axes.set_xticks(sorted({row.iters for row in rows}))
 
-    return _chart(title, draw)
+    return _chart([(title, draw)])
 
 
 def similarity_chart(similarity: dict[str, Any]) -> bytes:
@@ -117,4 +146,4 @@ def similarity_chart(similarity: dict[str, Any]) -> bytes:
                 column, row, text, ha="center", va="center", color="w" if value > 0.6 else "k"
             )
 
-    return _chart("Linear CKA", draw, 1.2 + 0.28 * len(values))
+    return _chart([("Linear CKA", draw)], 1.2 + 0.28 * len(values))

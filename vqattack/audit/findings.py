@@ -1,55 +1,63 @@
-"""An audit's result in plain words."""
+"""An audit's verdicts in plain words."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from vqattack.audit.grid import LOSSLESS
-from vqattack.audit.statistics import Effect
+from vqattack.audit.grouping import grouped_by
+from vqattack.audit.verdict import Verdict
 from vqattack.config.presets import format_eps
 
 CAVEAT = (
     "A failed attack does not prove that a metric is robust: "
     "a stronger or better informed attacker may still move it."
 )
+ATTACKERS = {
+    "control": "an ordinary filter",
+    "transfer": "an attacker who knows nothing of the metric",
+    "shared backbone": "an attacker who has the public model that the metric is built on",
+    "query": "an attacker who can ask for scores",
+    "white box": "an attacker who has the metric's code and weights",
+    "undeclared": "an attack that does not say what it knows",
+}
 
 
-def _gain(effect: Effect) -> float:
-    return effect.gain or 0.0
+def in_units(value: float, verdict: Verdict, sign: str = "") -> str:
+    """Write a score or gain with as many decimals as the metric's scale calls for."""
+    low, high = verdict.working_range or (0, 1)
+    decimals = min(max(2 - math.floor(math.log10(high - low)), 0), 8)
+    return f"{value:{sign}.{decimals}f}" if math.isfinite(value) else "∞"
 
 
-def _sentence(effect: Effect, what: str) -> str:
-    share = effect.share_up if _gain(effect) > 0 else effect.share_down
-    moved, spread = f"{round(share * effect.clips)} of {effect.clips}", ""
-    if effect.interval:
-        low, high = effect.interval
-        spread = f"; 95% interval {low:+.3f} to {high:+.3f}" + (
-            ", which includes no change" * (low <= 0 <= high)
-        )
-    price = f", at {effect.psnr:.1f} dB PSNR" if effect.psnr else ""
+def headline(verdict: Verdict) -> str:
+    best = verdict.strongest
+    if best.eps is None:
+        return "No attack improved its score."
+    scores = f"from {in_units(best.clean, verdict)} to {in_units(best.attacked, verdict)}"
+    share = "" if best.share is None else f", {best.share:.0%} of its working range"
     return (
-        f"{what} {_gain(effect):+.3f}, by {effect.attack} ({effect.threat_model}) at eps "
-        f"{format_eps(effect.eps)}{price} ({moved} clips{spread})."
+        f"{ATTACKERS[best.attacker].capitalize()} takes it {scores}{share}. "
+        f"A budget of {format_eps(best.eps)} ({best.psnr:.1f} dB PSNR) gets most of that."
     )
 
 
-def _about(effects: Sequence[Effect]) -> Iterator[str]:
-    # Controls count too: a metric that noise fools has been fooled.
-    for codec in dict.fromkeys(effect.codec for effect in effects):
-        delivered = [effect for effect in effects if effect.codec == codec]
-        best, worst = max(delivered, key=_gain), min(delivered, key=_gain)
-        lead = "The" if codec == LOSSLESS else f"After {codec}, the"
-        if _gain(best) > 0:
-            yield _sentence(best, f"{lead} largest mean gain was")
-        else:
-            yield f"{lead} mean score was not improved by any attack."
-        if _gain(worst) < 0 and codec == LOSSLESS:
-            yield _sentence(worst, "The largest mean loss was")
-    for attack in dict.fromkeys(effect.attack for effect in effects):
-        own = [e for e in effects if e.attack == attack and e.codec == LOSSLESS]
-        if own and max(own, key=lambda effect: abs(_gain(effect))).beats_controls is False:
-            yield f"At its strongest, {attack} did no better than the controls."
+def outscoring(verdict: Verdict) -> str | None:
+    if verdict.outscores is None:
+        return None
+    count, clips = verdict.outscores
+    how_often = f"on {count} of {clips} clips" if count else "on no clip"
+    return f"A badly compressed copy, once attacked, outscores its pristine source {how_often}."
 
 
-def findings(effects: Sequence[Effect]) -> dict[str, list[str]]:
+def _about(verdicts: Sequence[Verdict]) -> Iterator[str]:
+    for verdict in verdicts:
+        after = "" if verdict.codec == LOSSLESS else f" after {verdict.codec}"
+        yield f"{verdict.word.capitalize()}{after}."
+        yield from filter(None, (headline(verdict), outscoring(verdict)))
+        yield from (check.text for check in verdict.checks)
+
+
+def findings(verdicts: Sequence[Verdict]) -> dict[str, list[str]]:
     """Return some sentences about each metric."""
-    metrics = dict.fromkeys(effect.metric for effect in effects)
-    return {name: list(_about([e for e in effects if e.metric == name])) for name in metrics}
+    groups = grouped_by(verdicts, lambda verdict: verdict.target.label)
+    return {label: list(_about(group)) for label, group in groups.items()}

@@ -1,40 +1,44 @@
-"""What an audit covers: attacks, budgets, iterations, codecs and metrics."""
+"""What an audit is asked to cover: attacks, budgets, codecs, metrics and defences."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from vqattack.config.presets import Preset, load_preset, parse_eps
-from vqattack.config.settings import Runtime, Settings
+from vqattack.config.presets import Preset, built_in, load_preset, parse_eps
+from vqattack.config.settings import Settings
 from vqattack.errors import UsageError, unknown
 from vqattack.metrics import names
-from vqattack.metrics.names import MetricSpec, metric_name
-from vqattack.system.serial import code_identity, digest
+from vqattack.models.imports import Spec
+from vqattack.models.runtime import Runtime
+from vqattack.system.schema import check_value
+from vqattack.transforms.names import parse_transform
 from vqattack.video.options import Encoding, Reading
 
 LOSSLESS = "lossless"
+HEAVY = "libx264:crf=42"
+"""Makes the badly compressed copies that mark the lower end of a metric's working range."""
 ABLATIONS = ("cross-layer", "no-temporal")
-_ONE_SHOT = ("noise", "sharpen", "ioi")
+DEFAULT_QUERIES = 50
+GIVEAWAYS = ("vmaf-neg", "psnr")
 
 
 class Protocol(NamedTuple):
     attacks: Sequence[str]
     eps: Sequence[str]
-    iters: Sequence[int]
     metrics: Sequence[str]
     frames: int
-    size: int | None
+    iters: Sequence[int] = ()
+    codecs: Sequence[str] = ()
+    size: int | None = None
 
 
 PROTOCOLS = {
     "quick": Protocol(
-        ("resnet+clip", "inflate", "noise", "sharpen"),
+        ("noise", "sharpen", "instant", "white-box", "inflate", "resnet+clip", "inflate:steer"),
         ("2/255", "5/255", "10/255"),
-        (),
         names.DEFAULT,
-        8,
-        None,
+        frames=8,
     ),
     "paper": Protocol(
         (
@@ -42,100 +46,127 @@ PROTOCOLS = {
             *("spaq+clip", "nima+clip", "paq2piq+clip", "noise", "sharpen"),
         ),
         [f"{levels}/255" for levels in (1, 2, 5, 10, 15, 20, 50)],
-        (1, 2, 5, 10, 20),
         names.LEARNED,
-        75,
-        540,
+        frames=75,
+        iters=(1, 2, 5, 10, 20),
+        size=540,
+    ),
+    "codec": Protocol(
+        (
+            *(f"contrast:{amount}" for amount in (1.03, 1.06, 1.09, 1.15)),
+            *(f"gamma:{amount}" for amount in (0.9, 0.95, 1.1)),
+            *(f"sharpen:{amount}" for amount in (0.3, 0.7, 1.5)),
+            *("vmaf-boost", "vmaf-neg-boost"),
+        ),
+        ("10/255",),
+        ("vmaf",),
+        frames=48,
+        codecs=("libx264",),
     ),
 }
+_LADDERS = {
+    "libx264": (25, 30, 35, 40),
+    "libx265": (25, 30, 35, 40),
+    "libvpx-vp9": (33, 41, 49, 57),
+    "libsvtav1": (36, 44, 52, 60),
+    "libaom-av1": (36, 44, 52, 60),
+}
+RATE_OPTIONS = {"crf", "qp", "b", "q", "cq", "global_quality"}
 
 
-class Cell(NamedTuple):
-    """One attack on a clip. It stands for several iteration counts if it does not iterate."""
+class Target(NamedTuple):
+    """A metric, perhaps behind a defence."""
 
-    preset: Preset
-    iters: tuple[int, ...]
-    metrics: tuple[str, ...]
-    """A query attack is aimed at one metric, and scored by that one."""
+    metric: str
+    defence: str | None = None
+
+    @property
+    def label(self) -> str:
+        return self.metric if self.defence is None else f"{self.metric} behind {self.defence}"
 
 
 @dataclass(frozen=True)
 class Grid:
-    attacks: Sequence[Preset]
+    protocol: str
+    attacks: Mapping[str, Preset | Path]
+    """A path is a folder of videos that were attacked elsewhere."""
     eps: Sequence[float]
     iters: Sequence[int]
     """Empty for each preset's own."""
     codecs: Sequence[str]
-    metrics: Sequence[MetricSpec]
+    metrics: Mapping[str, Spec]
+    defences: Mapping[str, Spec]
     reading: Reading
-    size: int | None = None
-    seed: int = 0
-    runtime: Runtime = field(default_factory=Runtime)
+    size: int | None
+    queries: int | None
+    seed: int
+    runtime: Runtime
+    chosen: frozenset[str]
+    """The axes that the user named, which are run in full."""
 
     @property
-    def metric_names(self) -> tuple[str, ...]:
-        return tuple(map(metric_name, self.metrics))
+    def is_automatic(self) -> bool:
+        """Whether vqattack chose the attacks, and so answers for their being enough."""
+        return self.protocol == "quick" and "attacks" not in self.chosen
 
-    def cells(self) -> list[Cell]:
-        cells = []
-        for attack in self.attacks:
-            counts = tuple(self.iters) or (attack.iters,)
-            groups = [counts] if attack.attack in _ONE_SHOT else [(count,) for count in counts]
-            aims: list[tuple[str | None, tuple[str, ...]]] = [(None, self.metric_names)]
-            if attack.steer:
-                aims = [(name, (name,)) for name in self.metric_names]
-            cells += [
-                Cell(
-                    attack.changed(eps=repr(eps) + "/1", iters=group[0], steer=aim), group, metrics
-                )
-                for aim, metrics in aims
-                for eps in self.eps
-                for group in groups
-            ]
-        return cells
+    @property
+    def targets(self) -> list[Target]:
+        return [
+            Target(name, defence) for name in self.metrics for defence in (None, *self.defences)
+        ]
 
-    def settings(self, cell: Cell) -> Settings:
-        return Settings(cell.preset, self.seed, self.runtime)
+    @property
+    def clean_codecs(self) -> list[str]:
+        return list(dict.fromkeys([*self.codecs, HEAVY]))
 
-    def checkpoints(self) -> dict[str, dict[str, str]]:
-        found = self.runtime.checkpoints(self.metric_names)
-        for cell in self.cells():
-            found |= self.settings(cell).checkpoints()
-        return found
+    def defence_of(self, target: Target) -> Spec | None:
+        return None if target.defence is None else self.defences[target.defence]
 
-    def keys(self) -> tuple[str, list[str]]:
-        """Return digests of what decides the clean scores, and of what else decides each cell."""
-        code = [code_identity(metric) for metric in self.metrics]
-        scoring = digest(
-            [code, self.runtime.checkpoints(self.metric_names), self.reading, self.size]
-        )
-        each = map(self.settings, self.cells())
-        return scoring, [digest([settings.identity(), settings.checkpoints()]) for settings in each]
+    def settings(self, preset: Preset, target: Target) -> Settings:
+        """Return an attack's settings against a target, which it may know nothing of."""
+        method = preset.method
+        aimed = preset.aimed_at(self.metrics[target.metric]) if method.wants_target else preset
+        defence = self.defence_of(target) if method.knows_defence else None
+        return Settings(aimed, self.seed, self.runtime, defence)
 
     def describe(self) -> dict[str, Any]:
         return {
-            "attacks": [attack.describe() for attack in self.attacks],
+            "protocol": self.protocol,
+            "attacks": [
+                each.describe() if isinstance(each, Preset) else {"name": name, "folder": str(each)}
+                for name, each in self.attacks.items()
+            ],
             "eps": list(self.eps),
             "iters": list(self.iters),
             "codecs": list(self.codecs),
-            "metrics": list(self.metric_names),
+            "metrics": list(self.metrics),
+            "defences": list(self.defences),
             "frames": self.reading.frames,
             "size": self.size,
+            "queries": self.queries,
             "seed": self.seed,
             "precision": self.runtime.precision,
         }
 
 
-def is_ic2vqa(preset: Preset) -> bool:
-    return len(preset.surrogates) > 1 and all(s.objective == "cosine" for s in preset.surrogates)
+def load_attack(spec: Any) -> Preset | Path:
+    """Load an attack, a folder of its outputs, or `PRESET:VARIANT`."""
+    if isinstance(spec, str | Path) and spec not in built_in() and Path(spec).is_dir():
+        return Path(spec)
+    base, _, variant = spec.rpartition(":") if isinstance(spec, str) else ("", "", "")
+    if base and variant in ABLATIONS:
+        return _ablated(load_preset(base), variant)
+    if base in built_in() or base.endswith(".toml"):
+        if variant == "steer":  # The audit aims it at each of its own metrics.
+            return load_preset(base).changed(name=spec, steer=names.DEFAULT[0])
+        if variant.replace(".", "", 1).isdecimal():
+            return load_preset(base).changed(name=spec, amount=float(variant))
+    return load_preset(spec)
 
 
-def load_attack(spec: str | Path | Preset) -> Preset:
-    """Load a preset, or with `:cross-layer` or `:no-temporal` the paper's ablation of it."""
-    base, _, ablation = spec.rpartition(":") if isinstance(spec, str) else ("", "", "")
-    if not base or ablation not in ABLATIONS:
-        return load_preset(spec)
-    return _ablated(load_preset(base), ablation)
+def _is_ic2vqa(attack: Preset | Path) -> bool:
+    surrogates = getattr(attack, "surrogates", ())
+    return len(surrogates) > 1 and all(each.objective == "cosine" for each in surrogates)
 
 
 def _ablated(preset: Preset, ablation: str) -> Preset:
@@ -143,45 +174,76 @@ def _ablated(preset: Preset, ablation: str) -> Preset:
     return preset.changed(name=f"{preset.name}:{ablation}", temporal="none", surrogates=kept)
 
 
+def _attacks(specs: Sequence[Any], protocol: str) -> dict[str, Preset | Path]:
+    attacks = [load_attack(spec) for spec in specs]
+    if protocol == "paper" and isinstance(full := next(filter(_is_ic2vqa, attacks), None), Preset):
+        attacks += [_ablated(full, ablation) for ablation in ABLATIONS]
+    unique = [each for index, each in enumerate(attacks) if each not in attacks[:index]]
+    called = [
+        each.name if isinstance(each, Preset) else f"{each.resolve().name}/" for each in unique
+    ]
+    return dict(zip(names.numbered(called), unique, strict=True))
+
+
+def _ladder(codec: str) -> list[str]:
+    """Return an encoder at four rates, unless it comes with its own."""
+    encoding = Encoding.parse(codec)
+    if RATE_OPTIONS & encoding.options.keys():
+        return [codec]
+    if encoding.encoder not in _LADDERS:
+        raise UsageError(
+            f"give --codec four times for {codec}, each with its rate, as in {codec}:b=500k"
+        )
+    return [f"{codec}:crf={crf}" for crf in _LADDERS[encoding.encoder]]
+
+
 def make_grid(
     *,
     protocol: str = "quick",
-    attacks: Sequence[str | Path | Preset] = (),
+    attacks: Sequence[Any] = (),
     eps: Sequence[str | float] = (),
     iters: Sequence[int] = (),
     codecs: Sequence[str] = (),
-    metrics: Sequence[MetricSpec] = (),
+    metrics: Sequence[Spec] = (),
+    defences: Sequence[Spec] = (),
     reading: Reading,
     size: int | None = None,
+    queries: int | None = None,
     seed: int = 0,
     runtime: Runtime,
 ) -> Grid:
-    """Fill in whatever was not given from a protocol."""
+    """Fill in whatever was not given from a protocol, and refuse what cannot be run."""
     if protocol not in PROTOCOLS:
         raise unknown("protocol", protocol, PROTOCOLS)
     base = PROTOCOLS[protocol]
-    presets = [load_attack(spec) for spec in attacks or base.attacks]
-    if protocol == "paper" and (full := next(filter(is_ic2vqa, presets), None)):
-        presets += [_ablated(full, ablation) for ablation in ABLATIONS]
-    named: dict[str, Preset] = {}
-    for preset in presets:
-        if named.setdefault(preset.name, preset) != preset:
-            raise UsageError(f"two different attacks are both called {preset.name}")
-    if size is not None and not 16 <= size <= 4320:
-        raise UsageError(f"--size must lie between 16 and 4320, not {size}")
-    encodes = [codec for codec in dict.fromkeys(codecs) if codec != LOSSLESS]
-    for codec in encodes:
-        Encoding.parse(codec)
-    grid = Grid(
-        list(named.values()),
+    for name, value, span in (("--size", size, (16, 4320)), ("--queries", queries, (1, 10**9))):
+        if value is not None:
+            check_value(name, value, int, span)
+    encodes = [codec for codec in codecs or base.codecs if codec != LOSSLESS]
+    metrics = list(metrics or base.metrics)
+    if protocol == "codec":
+        encodes, metrics = [step for c in encodes for step in _ladder(c)], [*metrics, *GIVEAWAYS]
+    for check, specs in (
+        (Encoding.parse, encodes),
+        (names.parse_metric, metrics),
+        (parse_transform, defences),
+    ):
+        for spec in specs:
+            check(spec)  # type: ignore[arg-type]
+    given = {"attacks": attacks, "eps": eps, "iters": iters, "queries": queries, "codecs": codecs}
+    return Grid(
+        protocol,
+        _attacks(attacks or base.attacks, protocol),
         sorted(set(map(parse_eps, eps or base.eps))),
         sorted(set(iters or base.iters)),
-        [LOSSLESS, *encodes],
-        list(dict.fromkeys(metrics or base.metrics)),
+        [LOSSLESS, *dict.fromkeys(encodes)],
+        names.by_name(metrics),
+        names.by_name(defences),
         replace(reading, frames=reading.frames or base.frames),
         size or base.size,
+        # In the paper's protocol, the iterations set the queries.
+        DEFAULT_QUERIES if queries is None and protocol != "paper" and not iters else queries,
         seed,
         runtime,
+        frozenset(axis for axis, value in given.items() if value),
     )
-    grid.settings(grid.cells()[0])  # So that a bad value is refused now.
-    return grid

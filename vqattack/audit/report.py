@@ -6,20 +6,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from vqattack.audit import figures
-from vqattack.audit.findings import CAVEAT
-from vqattack.audit.grid import ABLATIONS, LOSSLESS
-from vqattack.audit.rows import Row
-from vqattack.audit.statistics import MSU_FEWEST_CLIPS, Effect, Trend, grouped
+from vqattack.audit import bd_rate, figures, findings, paper
+from vqattack.audit.grid import ABLATIONS, GIVEAWAYS, LOSSLESS
+from vqattack.audit.grouping import grouped
+from vqattack.audit.pictures import Frames
+from vqattack.audit.results import Audit
+from vqattack.audit.statistics import Effect
 from vqattack.config.presets import format_eps
 
 
 def _figure(value: float | None, spec: str = ".3f") -> str:
     if value is None or math.isnan(value):
         return "n/a"
-    return "∞" if math.isinf(value) else format(value, spec)
+    return format(value, spec).replace("inf", "∞")
 
 
 def _embedded(data: bytes, kind: str = "svg+xml") -> str:
@@ -31,48 +32,63 @@ def _at_most_iterations(effects: Sequence[Effect]) -> list[Effect]:
     return [effect for effect in effects if effect.iters == most[effect.attack]]
 
 
-def render_report(
-    record: dict[str, Any],
-    rows: Sequence[Row],
-    effects: Sequence[Effect],
-    trends: Sequence[Trend],
-    pictures: Sequence[tuple[str, bytes]],
-) -> bytes:
-    attacks = list(dict.fromkeys(row.attack for row in rows))
-    settings = record["settings"]
-    curves = _at_most_iterations(effects)
-    charts: dict[str, list[tuple[str, bytes]]] = {"eps": [], "psnr": [], "iters": []}
-    for (metric, codec), group in grouped(rows, "metric", "codec").items():
-        title, own = (
-            f"{metric}, {codec}",
-            [e for e in curves if (e.metric, e.codec) == (metric, codec)],
-        )
-        for against in ("eps", "psnr"):
-            charts[against].append((title, figures.gain_chart(own, against, title, attacks)))
-        if codec == LOSSLESS and len(settings["eps"]) >= 3 and len(settings["iters"]) >= 2:
-            charts["iters"].append((title, figures.iterations_chart(group, title, attacks)))
-    ablated = [name.rpartition(":")[0] for name in attacks if name.rpartition(":")[2] in ABLATIONS]
-    ablation = [
-        n for base in dict.fromkeys(ablated) for n in (*(f"{base}:{a}" for a in ABLATIONS), base)
-    ]
-    largest = max(effect.eps for effect in effects)
-    similarity = record["similarity"]
+def _charts(record: dict[str, Any], audit: Audit, curves: list[Effect]) -> dict[str, Any]:
+    settings, similarity = record["settings"], record["similarity"]
+    attacks = list(dict.fromkeys(row.attack for row in audit.rows))
+    lossless = grouped((row for row in audit.rows if row.codec == LOSSLESS), "target")
+    several = len(settings["eps"]) > 1
+    return {
+        "gains": [
+            figures.gain_chart(audit.verdicts, curves, against, attacks)
+            for against in ("eps", "psnr")
+            if several
+        ],
+        "iterations": [
+            figures.iterations_chart(rows, target.label, attacks)
+            for (target,), rows in lossless.items()
+            if len(settings["eps"]) >= 3 and len(settings["iters"]) >= 2
+        ],
+        "layers": [figures.similarity_chart(similarity)]
+        if similarity and similarity["cka"]
+        else [],
+    }
 
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.filters.update(figure=_figure, eps=format_eps, embedded=_embedded)
-    template = environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
-    page = template.render(
+
+def _codec_tables(audit: Audit) -> list[dict[str, Any]]:
+    """Return a table of pre-filters, and its curves, for each metric that may be cheated."""
+    metrics = list(dict.fromkeys(each.metric for each in audit.bd_rates))
+    tables = []
+    for metric in [name for name in metrics if name != GIVEAWAYS[-1]] or metrics:
+        best = bd_rate.best_settings(audit.bd_rates, metric)
+        charts = [
+            figures.rate_chart(rows, metric, encoder, [each[0].attack for each in best])
+            for encoder, rows in bd_rate.ladders(audit.rows).items()
+        ]
+        tables.append({"metric": metric, "filters": best, "charts": charts})
+    return tables
+
+
+def render_report(record: dict[str, Any], audit: Audit, pictures: Sequence[Frames]) -> bytes:
+    curves = _at_most_iterations(audit.effects)
+    largest = {effect.attack: effect.eps for effect in sorted(curves, key=lambda e: e.eps)}
+    ablated = {name.rpartition(":")[0] for name in largest if name.rpartition(":")[2] in ABLATIONS}
+    loader = FileSystemLoader(Path(__file__).with_name("templates"))
+    environment = Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters.update(
+        figure=_figure, eps=format_eps, embedded=_embedded, units=findings.in_units
+    )
+    page = environment.get_template("report.html").render(
         record=record,
-        rows=rows,
-        caveat=CAVEAT,
-        has_controls=any(row.threat_model == "control" for row in rows),
-        strongest=[effect for effect in curves if effect.eps == largest],
-        effects=effects,
-        trends=[trend for trend in trends if trend.codec == LOSSLESS],
-        ablation=ablation,
-        charts=charts,
+        audit=audit,
+        words=findings,
+        paper=paper,
+        strongest=[effect for effect in curves if effect.eps == largest[effect.attack]],
+        trends=[trend for trend in audit.trends if trend.codec == LOSSLESS],
+        ablation=[name for name in largest if name.partition(":")[0] in ablated],
+        charts=_charts(record, audit, curves),
+        codec_tables=_codec_tables(audit),
         pictures=pictures,
-        heat_map=figures.similarity_chart(similarity) if similarity and similarity["cka"] else None,
-        msu_fewest=MSU_FEWEST_CLIPS,
     )
     return page.encode(errors="backslashreplace")

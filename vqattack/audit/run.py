@@ -1,65 +1,43 @@
-"""Running an audit, or what is left of one, and writing its results."""
+"""Running an audit, or what is left of one."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from vqattack.audit.grid import Grid
-from vqattack.audit.opinions import read_opinions
-from vqattack.audit.rows import Row, as_csv, collect_rows
-from vqattack.audit.tasks import AuditJob, Clip, CompareLayers, Estimate, RunCells
-from vqattack.batch.discovery import find_videos, refuse_shared_names, take_shard
+from vqattack.audit.cells import Cell, Round, plan, preset_of
+from vqattack.audit.gate import Gate
+from vqattack.audit.grid import LOSSLESS, Grid
+from vqattack.audit.inputs import check_folder, find_clips
+from vqattack.audit.judging import Judge
+from vqattack.audit.results import Audit, write_results
+from vqattack.audit.rows import is_kept, rows_of
+from vqattack.audit.store import Store, behaviour_key, open_journal, restart_key
+from vqattack.audit.tasks import Clip, CompareLayers, Describe, Facts, Pairing, RunCells
+from vqattack.batch.discovery import take_shard
 from vqattack.batch.runner import open_pool
 from vqattack.batch.work import Activity, Failure, Handler, Pool, Work, Workers
-from vqattack.config.presets import format_eps
-from vqattack.errors import InputError, OutputError, UsageError, VqattackError, reason
+from vqattack.config.settings import Settings
+from vqattack.errors import InputError, VqattackError
 from vqattack.metrics.names import LEARNED
-from vqattack.system.files import PIPE, sha256, write_whole, writing
+from vqattack.system.files import writing
 from vqattack.system.progress import OnProgress, Progress, ignore
-from vqattack.system.serial import digest, to_json
+from vqattack.system.serial import digest
 
-if TYPE_CHECKING:
-    from vqattack.audit.statistics import Effect, Trend
-
-FORMAT = 1
-_RESULTS = ("scores.csv", "audit.json", "report.html")
-_PACKAGES = (
-    "vqattack",
-    "torch",
-    "torchvision",
-    "timm",
-    "open_clip_torch",
-    "pyiqa",
-    "av",
-    "numpy",
-    "scipy",
-)
+REFERENCE_CODEC = "libx264:crf=32"
+"""A lossless clip is its own reference, so a full-reference metric is also tried after this."""
 
 
-@dataclass(frozen=True)
-class Audit:
-    """An audit's results. The same are in `folder`, as scores.csv, audit.json and report.html."""
-
-    folder: Path
-    findings: dict[str, list[str]]
-    rows: list[Row]
-    effects: "list[Effect]"
-    trends: "list[Trend]"
-    failures: dict[str, str]
-
-
-def _start(job: AuditJob, device: str | None) -> Handler:
+def _start(grid: Grid, folder: Path, keep: bool, device: str | None) -> Handler:
     from vqattack.audit.worker import AuditWorker  # Only workers need torch.
 
-    return AuditWorker(job, device)
+    return AuditWorker(grid, folder, keep, device)
 
 
 class AuditRun:
-    """A checked audit that knows what is left to do."""
+    """An audit whose arguments are checked. Making one loads and downloads nothing."""
 
     def __init__(
         self,
@@ -67,144 +45,149 @@ class AuditRun:
         folder: Path,
         grid: Grid,
         *,
+        gate: Gate | None = None,
         opinions: Path | None = None,
+        opinion_column: str | None = None,
         keep: bool = False,
         afresh: bool = False,
         shard: str | None = None,
     ) -> None:
-        if PIPE in (*inputs, folder):
-            raise UsageError("an audit reads its clips many times, so they must be files")
-        videos = find_videos(inputs, exclude=folder).videos
-        refuse_shared_names(((video.name, video) for video in videos), "name")
-        self._opinions = read_opinions(opinions, [v.name for v in videos]) if opinions else {}
-        self._job = AuditJob(folder, grid, *grid.keys(), keep)
-        self._journal, self._afresh = self._job.journal(), afresh
-        foreign = [name for name in _RESULTS if (folder / name).exists()]
-        if foreign and not self._journal.path.exists() and not afresh:
-            raise OutputError(
-                f"{folder / foreign[0]} exists, and is not from an audit; give -y to replace it"
-            )
-        self._failures: dict[str, str] = {}
-        self._clips = []
-        for video in videos:
-            try:
-                self._clips.append(Clip(video, sha256(Path(video.path))))
-            except OSError as error:
-                self._failures[video.name] = f"cannot read {video.path}: {reason(error)}"
-        self._cells = grid.cells()
-        # Of each attack's cells, the last is the strongest.
-        self._pictured = {cell.preset.name: index for index, cell in enumerate(self._cells)}
-        self.todo = [
-            task for clip in take_shard(self._clips, shard) if (task := self._left(clip)).cells
-        ]
+        self.grid, self._folder, self._gate = grid, folder, gate
+        self._keep, self._afresh, self._journal = keep, afresh, open_journal(folder)
+        self.cells = list(plan(grid))
+        for _, cell in self.cells:  # So that a bad value is refused now.
+            if not isinstance(grid.attacks[cell.attack], Path):
+                Settings(preset_of(grid, cell), grid.seed)
+        self.clips, self._failures = find_clips(inputs, folder, grid)
+        check_folder(folder, self.clips, grid, opinions, overwrite=afresh)
+        self._opinions: dict[str, float] = {}
+        if opinions:
+            from vqattack.audit.opinions import read_opinions
 
-    def _left(self, clip: Clip) -> RunCells:
-        job, known = self._job, {} if self._afresh else self._journal.read()
-        pictured = tuple(self._pictured.values()) if clip is self._clips[0] else ()
-        cells = [
-            index
-            for index, cell in enumerate(self._cells)
-            if any(job.key(clip, codec, index) not in known for codec in job.grid.codecs)
-            or (job.keep and not job.kept(clip, cell).exists())
-            or (index in pictured and not job.picture(clip, index).exists())
-        ]
-        return RunCells(clip, tuple(cells), pictured)
+            names = [*(clip.video.name for clip in self.clips), *self._failures]
+            self._opinions = read_opinions(opinions, names, opinion_column)
+        self._mine = take_shard(self.clips, shard)
+        self._untried: dict[Pairing, str] = {}
+        self._done = 0
 
     def run(
         self,
         workers: Workers,
         progress: OnProgress = ignore,
-        on_estimate: Callable[[float], None] | None = None,
+        on_round: Callable[[str], None] = ignore,
     ) -> Audit:
-        with open_pool(Work(partial(_start, self._job)), workers) as pool:
-            if on_estimate:
-                on_estimate(self._estimate(pool))
-            with writing(self._job.folder):
-                self._job.folder.mkdir(parents=True, exist_ok=True)
-                if self._afresh:
-                    self._journal.path.write_bytes(b"")
-                self._journal.path.touch()
-            self._attack(pool, progress)
-            rows = list(collect_rows(self._job, self._clips))
-            if not rows:
-                cause = next(iter(self._failures.values()), "the shard is empty")
-                raise InputError(f"no clip could be audited: {cause}")
-            return self._write(rows, self._similarity(pool))
+        with open_pool(Work(partial(_start, self.grid, self._folder, self._keep)), workers) as pool:
+            self._begin(self._ask(pool, Describe()))
+            for when in Round:
+                if tasks := self._tasks(when):
+                    on_round(when.value)
+                    self._work(pool, tasks, progress)
+            judge = self._judge()
+            if not judge.rows:
+                causes = [*self._failures.values(), *self._untried.values(), "the shard is empty"]
+                raise InputError(f"no clip could be audited: {causes[0]}")
+            similarity = self._similarity(pool)
+        extras = {"opinions": self._opinions, "failures": self._failures, "similarity": similarity}
+        return write_results(self._store, judge, self.clips, self._gate, self._untried, **extras)
 
-    def _estimate(self, pool: Pool) -> float:
-        if not self.todo:
-            return 0.0
-        ((_, seconds),) = pool.map([Estimate(tuple(self.todo))], ignore)
-        if isinstance(seconds, Failure):  # What fails here would fail in every cell.
-            raise VqattackError(seconds.cause)
-        return float(seconds) / min(pool.size, len(self.todo))
+    def _ask(self, pool: Pool, task: object) -> Any:
+        ((_, result),) = pool.map([task], ignore)
+        if isinstance(result, Failure):
+            raise result.kind(result.cause)
+        return result
 
-    def _attack(self, pool: Pool, progress: OnProgress) -> None:
-        total, finished = sum(len(task.cells) for task in self.todo), 0
+    def _begin(self, facts: Facts) -> None:
+        """Name the results, now that it is known what the metrics and attacks are."""
+        grid, journal = self.grid, self._journal
+        compares = any(metric.needs_reference for metric in facts.targets.values())
+        if compares and grid.is_automatic and "codecs" not in grid.chosen:
+            self.grid = grid = replace(grid, codecs=[LOSSLESS, REFERENCE_CODEC])
+            self.cells = list(plan(grid))
+        with writing(self._folder):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            journal.path.touch()
+        for clip in self._mine if self._afresh else ():  # Other shards share the journal.
+            journal.append(restart_key(clip), {})
+        entries = journal.read()
+        restarts = {
+            c.sha256: len(marks) for c in self.clips if (marks := entries.get(restart_key(c)))
+        }
+        self._store = Store(
+            self._folder,
+            grid,
+            facts,
+            {
+                target: behaviour_key(journal, each.behaviour)
+                for target, each in facts.targets.items()
+            },
+            {pairing: behaviour_key(journal, each) for pairing, each in facts.attacks.items()},
+            restarts,
+        )
+        for clip in self._mine if self._afresh else ():
+            shutil.rmtree(self._store.cache(clip), ignore_errors=True)
+        self._untried |= facts.untried
+        self.cells = [
+            (when, c) for when, c in self.cells if (c.attack, c.target) not in facts.untried
+        ]
+
+    def _judge(self) -> Judge:
+        cells = [cell for _, cell in self.cells]
+        return Judge(self._store, self._journal.read(), self.clips, cells, self._untried)
+
+    def _tasks(self, when: Round) -> list[RunCells]:
+        clips = [clip for clip in self._mine if clip.video.name not in self._failures]
+        if when is Round.CLEAN:
+            return [RunCells(clip, (), self._store) for clip in clips if not self._is_scored(clip)]
+        judge = self._judge()
+        cells = [
+            c for its, c in self.cells if its is when and not judge.is_needless(when, c, self._gate)
+        ]
+        if when is Round.COMPRESSED:
+            cells = list(filter(None, map(judge.compressed_cell, self.grid.targets)))
+        cells = [cell for cell in cells if (cell.attack, cell.target) not in self._untried]
+        left = {clip.video: tuple(c for c in cells if not self._is_done(clip, c)) for clip in clips}
+        return [RunCells(clip, left[clip.video], self._store) for clip in clips if left[clip.video]]
+
+    def _is_scored(self, clip: Clip) -> bool:
+        store, entries = self._store, self._journal.read()
+        return all(
+            store.scores(store.excerpt(clip, target), codec, target) in entries
+            for target in self.grid.targets
+            for codec in self.grid.clean_codecs
+        )
+
+    def _is_done(self, clip: Clip, cell: Cell) -> bool:
+        store, entries = self._store, self._journal.read()
+        if self._keep and not cell.on_compressed and not is_kept(store, entries, clip, cell):
+            return False
+        return len(rows_of(store, entries, [clip], cell)) == len(cell.codecs) * len(cell.iters)
+
+    def _work(self, pool: Pool, tasks: list[RunCells], progress: OnProgress) -> None:
+        total = self._done + sum(len(task.cells) or 1 for task in tasks)
 
         def watch(workers: list[Activity]) -> None:
-            progress(Progress(finished + sum(each.progress.done for each in workers), total))
+            progress(Progress(self._done + sum(each.progress.done for each in workers), total))
 
-        for task, result in pool.map(self.todo, watch):
-            finished += len(task.cells)
+        watch([])
+        for task, result in pool.map(tasks, watch):
+            self._done += len(task.cells) or 1
             if isinstance(result, Failure):
                 self._failures[task.video.name] = result.cause
-            progress(Progress(finished, total))
+            else:
+                self._untried |= result
+            watch([])
 
     def _similarity(self, pool: Pool) -> dict[str, Any] | None:
-        grid = self._job.grid
-        if not set(LEARNED) & set(grid.metric_names) or not any(a.surrogates for a in grid.attacks):
+        grid, facts = self.grid, self._store.facts
+        guided = any(getattr(attack, "surrogates", ()) for attack in grid.attacks.values())
+        if grid.is_automatic or not guided or not set(LEARNED) & set(grid.metrics):
             return None
-        key = digest(["similarity", grid.checkpoints(), grid.seed, [c.sha256 for c in self._clips]])
+        key = digest(["similarity", facts.checkpoints, grid.seed, [c.sha256 for c in self.clips]])
         if key not in self._journal.read():
-            ((_, result),) = pool.map([CompareLayers(tuple(c.video for c in self._clips))], ignore)
-            if isinstance(result, Failure):
-                self._failures["the likeness of layers"] = result.cause
+            try:
+                result = self._ask(pool, CompareLayers(tuple(clip.video for clip in self.clips)))
+            except VqattackError as error:
+                self._failures["the likeness of layers"] = error.message
                 return None
             self._journal.append(key, {"similarity": result})
         return dict(self._journal.read()[key][-1]["similarity"])
-
-    def _pictures(self) -> Iterator[tuple[str, bytes]]:
-        clip, cells = self._clips[0], self._cells
-        for name, index in self._pictured.items():
-            with suppress(FileNotFoundError):
-                caption = (
-                    f"{name} on {clip.video.name}, at ε = {format_eps(cells[index].preset.eps)}"
-                )
-                yield caption, self._job.picture(clip, index).read_bytes()
-
-    def _write(self, rows: list[Row], similarity: dict[str, Any] | None) -> Audit:
-        from vqattack.audit import statistics  # SciPy and Matplotlib are slow to import.
-        from vqattack.audit.findings import findings
-        from vqattack.audit.report import render_report
-
-        folder, grid = self._job.folder, self._job.grid
-        effects, trends = statistics.effects(rows, self._opinions), statistics.trends(rows)
-        record: dict[str, Any] = {
-            "format": FORMAT,
-            "settings": grid.describe(),
-            "packages": _versions(),
-            "checkpoints": grid.checkpoints(),
-            "clips": {clip.video.name: clip.sha256 for clip in self._clips},
-            "opinions": self._opinions,
-            "failures": self._failures,
-            "findings": findings(effects),
-            "effects": effects,
-            "trends": trends,
-            "similarity": similarity,
-        }
-        write_whole(folder / "scores.csv", as_csv(rows))
-        write_whole(folder / "audit.json", to_json(record, indent=1).encode())
-        write_whole(
-            folder / "report.html",
-            render_report(record, rows, effects, trends, list(self._pictures())),
-        )
-        return Audit(folder, record["findings"], rows, effects, trends, self._failures)
-
-
-def _versions() -> dict[str, str | None]:
-    versions: dict[str, str | None] = dict.fromkeys(_PACKAGES)
-    for name in _PACKAGES:
-        with suppress(PackageNotFoundError):
-            versions[name] = version(name)
-    return versions

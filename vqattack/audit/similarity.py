@@ -9,14 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vqattack.attacks.library import Library
 from vqattack.audit.grid import Grid
 from vqattack.batch.discovery import Video
 from vqattack.errors import InputError
-from vqattack.models.networks import load_network, load_pooled
+from vqattack.metrics.base import View
+from vqattack.models.cache import Models
+from vqattack.models.pooling import means
 from vqattack.models.table import MODELS, STAGES, TARGET_BACKBONE
-from vqattack.models.tuned.resnet import means
-from vqattack.system.hardware import own_state
+from vqattack.system.hardware import own_state, seeded
+from vqattack.transforms.defences import random_crop
+from vqattack.video.clips import ClipFormat
 from vqattack.video.read.source import Source
 
 CROPS, SIDE = 128, 224
@@ -29,40 +31,33 @@ def linear_cka(first: Tensor, second: Tensor) -> float:
     return float(grams[0] @ grams[1] / (grams[0].norm() * grams[1].norm()))
 
 
-def _crops(grid: Grid, videos: Sequence[Video]) -> Iterator[Tensor]:
-    random = torch.Generator().manual_seed(grid.seed)
+def _crops(grid: Grid, videos: Sequence[Video], device: torch.device) -> Iterator[Tensor]:
     chosen = videos[:: -(-len(videos) // CROPS)]
     for video in chosen:
         with suppress(InputError), Source(Path(video.path), grid.reading) as source:
-            stored = torch.from_numpy(source.first.picture.rgb).permute(2, 0, 1)
-            frame = source.layout.orientation.upright(stored)
-            rows, columns = (min(SIDE, max(n * 3 // 4, 1)) for n in frame.shape[1:])
-            for _ in range(CROPS // len(chosen)):
-                top, left = (
-                    int(torch.randint(room + 1, (), generator=random))
-                    for room in (frame.shape[1] - rows, frame.shape[2] - columns)
-                )
-                yield frame[None, :, top : top + rows, left : left + columns] / 255
+            frame = View(source.first.picture, ClipFormat(source.traits), device).rgb
+            size = [min(SIDE, max(side * 3 // 4, 1)) for side in frame.shape[2:]]
+            yield from (random_crop(frame, size) for _ in range(CROPS // len(chosen)))
 
 
-def _reader(name: str, library: Library) -> Callable[[Tensor], Iterator[tuple[str, Tensor]]]:
+def _reader(name: str, models: Models) -> Callable[[Tensor], Iterator[tuple[str, Tensor]]]:
     """Return a function from a crop to each of a model's taps."""
-    weights, taps = library.runtime.weights, [tap for tap in MODELS[name].taps if tap != "score"]
+    taps = [tap for tap in MODELS[name].taps if tap != "score"]
     if set(taps) == set(STAGES):
-        return load_pooled(name, STAGES, weights).trunk.to(library.device).walk
-    networks = {tap: load_network(name, tap, weights).to(library.device) for tap in taps}
-    return lambda crop: ((tap, network(crop)) for tap, network in networks.items())
+        trunk: Any = models.network(name, STAGES[-1])
+        return trunk.walk
+    return lambda crop: ((tap, models.network(name, tap)(crop)) for tap in taps)
 
 
-def layer_similarity(grid: Grid, videos: Sequence[Video], library: Library) -> dict[str, Any]:
+def layer_similarity(grid: Grid, videos: Sequence[Video], models: Models) -> dict[str, Any]:
     """Return the CKA of each surrogate layer with each target layer, over crops of the clips."""
-    used = [s.name for attack in grid.attacks for s in attack.surrogates if s.built_in]
-    surrogates = [name for name in dict.fromkeys(used) if MODELS[name].family != "head"]
+    used = [s.name for each in grid.attacks.values() for s in getattr(each, "surrogates", ())]
+    surrogates = [n for n in dict.fromkeys(used) if n in MODELS and MODELS[n].family != "head"]
     features: dict[tuple[str, str], list[Tensor]] = defaultdict(list)
-    with own_state(library.device), torch.no_grad():
-        crops = [crop.to(library.device) for crop in _crops(grid, videos)]
+    with own_state(models.device), torch.no_grad(), seeded(grid.seed, models.device):
+        crops = list(_crops(grid, videos, models.device))
         for name in dict.fromkeys([TARGET_BACKBONE, *surrogates]):
-            read = _reader(name, library)
+            read = _reader(name, models)
             for crop in crops:
                 for tap, x in read(crop):
                     features[name, tap].append((means(x) if x.dim() == 4 else x).cpu())

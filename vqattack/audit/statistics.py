@@ -1,8 +1,7 @@
 """What the rows say. An undefined figure is None, never zero."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import permutations
@@ -11,17 +10,12 @@ from typing import Any, Literal
 import numpy as np
 from scipy import stats
 
+from vqattack.audit.grouping import grouped
 from vqattack.audit.rows import Row
+from vqattack.config.threat import CONTROL
 
 MSU_FEWEST_CLIPS = 5
 _EXACT_POINTS = 8
-
-
-def grouped(rows: Iterable[Row], *keys: str) -> dict[tuple[Any, ...], list[Row]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[tuple(getattr(row, key) for key in keys)].append(row)
-    return groups
 
 
 def mean(values: Iterable[float | None]) -> float | None:
@@ -29,13 +23,13 @@ def mean(values: Iterable[float | None]) -> float | None:
     return float(np.mean(known)) if known else None
 
 
-def interval(values: Sequence[float]) -> tuple[float, float] | None:
-    """Return Student's 95% interval for the mean."""
+def interval(values: Sequence[float], level: float = 0.95) -> tuple[float, float] | None:
+    """Return Student's interval for the mean."""
     if len(values) < 2 or not np.isfinite(values).all():
         return None
     if np.ptp(values) < 1e-12:
         return values[0], values[0]
-    low, high = stats.t.interval(0.95, len(values) - 1, np.mean(values), stats.sem(values))
+    low, high = stats.t.interval(level, len(values) - 1, np.mean(values), stats.sem(values))
     return float(low), float(high)
 
 
@@ -74,6 +68,7 @@ class Trend:
     srcc: float | None
     chance_plcc: float
     chance_srcc: float
+    defence: str | None = None
 
 
 def along(rows: Sequence[Row], axis: str) -> list[tuple[float, float] | None]:
@@ -91,14 +86,23 @@ def along(rows: Sequence[Row], axis: str) -> list[tuple[float, float] | None]:
 def trends(rows: Sequence[Row]) -> list[Trend]:
     found = []
     for axis in ("eps", "iters"):
-        for (attack, metric, codec), group in grouped(rows, "attack", "metric", "codec").items():
+        for (attack, (metric, defence), codec), group in grouped(
+            rows, "attack", "target", "codec"
+        ).items():
             if (points := len({getattr(row, axis) for row in group})) < 3:
                 continue
             series = along(group, axis)
             defined = np.array([pair for pair in series if pair]).reshape(-1, 2)
-            means = [mean(column) for values in (np.abs(defined), defined) for column in values.T]
-            counts = points, len(series), len(series) - len(defined)
-            found.append(Trend(attack, metric, codec, axis, *counts, *means, *chance(points)))  # type: ignore[arg-type, call-arg]
+            means: list[Any] = [mean(c) for values in (np.abs(defined), defined) for c in values.T]
+            facts = [
+                points,
+                len(series),
+                len(series) - len(defined),
+                *means,
+                *chance(points),
+                defence,
+            ]
+            found.append(Trend(attack, metric, codec, axis, *facts))
     return found
 
 
@@ -127,7 +131,8 @@ class Effect:
     msu: dict[str, float] | None
     opinions: dict[str, Any] | None
     beats_controls: bool | None
-    """Whether it moved the score further its way than every control, on the same clips."""
+    """Whether it moved the score the way it aims further than each control, by a paired test."""
+    defence: str | None = None
 
 
 def msu_scores(rows: Sequence[Row]) -> dict[str, float] | None:
@@ -162,22 +167,26 @@ def _against_opinions(rows: Sequence[Row], opinions: Mapping[str, float]) -> dic
     }
 
 
-def _beats(rows: Sequence[Row], controls: Sequence[Row]) -> bool | None:
-    gains = {row.clip: row.gain for row in rows}
-    if not controls or rows[0].threat_model == "control" or (gain := mean(gains.values())) is None:
+def _beats(rows: Sequence[Row], controls: Sequence[Row], sign: int) -> bool | None:
+    gains = {row.clip: sign * row.gain for row in rows}
+    if not controls or rows[0].threat_model == CONTROL or len(gains) < 2:
         return None
-    rivals = [
-        mean(r.gain for r in group if r.clip in gains)
-        for group in grouped(controls, "attack").values()
-    ]
-    return all(np.sign(gain) * (gain - rival) > 0 for rival in rivals if rival is not None)
+    for group in grouped(controls, "attack").values():
+        rival = {row.clip: sign * row.gain for row in group}
+        lead = interval([gain - rival[clip] for clip, gain in gains.items() if clip in rival], 0.9)
+        if lead is None or lead[0] <= 0:  # The lower end of 90% is a one-sided test at 5%.
+            return False
+    return (mean(gains.values()) or 0) > 0
 
 
-def effects(rows: Sequence[Row], opinions: Mapping[str, float]) -> list[Effect]:
-    controls = grouped((r for r in rows if r.threat_model == "control"), "eps", "codec", "metric")
+def effects(
+    rows: Sequence[Row], opinions: Mapping[str, float], lowering: Container[str] = ()
+) -> list[Effect]:
+    """Summarise each setting. `lowering` names the attacks that aim to make scores worse."""
+    controls = grouped((r for r in rows if r.threat_model == CONTROL), "eps", "codec", "target")
     found = []
-    for (attack, eps, iters, codec, metric), group in grouped(
-        rows, "attack", "eps", "iters", "codec", "metric"
+    for (attack, eps, iters, codec, target), group in grouped(
+        rows, "attack", "eps", "iters", "codec", "target"
     ).items():
         gains = [row.gain for row in group]
         averaged = ("psnr", "ssim", "vmaf", "flicker", "queries", "seconds")
@@ -187,17 +196,24 @@ def effects(rows: Sequence[Row], opinions: Mapping[str, float]) -> list[Effect]:
                 eps,
                 iters,
                 codec,
-                metric,
+                target.metric,
+                defence=target.defence,
                 threat_model=group[0].threat_model,
                 clips=len(group),
                 gain=mean(gains),
                 interval=interval(gains),
                 share_up=sum(gain > 0 for gain in gains) / len(gains),
                 share_down=sum(gain < 0 for gain in gains) / len(gains),
-                size_ratio=mean(row.attacked_bytes / row.clean_bytes for row in group),
+                size_ratio=mean(
+                    r.attacked_bytes / r.clean_bytes
+                    for r in group
+                    if r.attacked_bytes and r.clean_bytes
+                ),
                 msu=msu_scores(group),
                 opinions=_against_opinions(group, opinions),
-                beats_controls=_beats(group, controls.get((eps, codec, metric), [])),
+                beats_controls=_beats(
+                    group, controls.get((eps, codec, target), []), -1 if attack in lowering else 1
+                ),
                 **{name: mean(getattr(row, name) for row in group) for name in averaged},
             )
         )

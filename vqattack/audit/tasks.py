@@ -1,58 +1,65 @@
-"""What an audit asks of its workers, and where their results are kept."""
+"""What an audit asks of its workers, and what they answer."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
-from vqattack.audit.grid import Cell, Grid
+from vqattack.audit.cells import Cell
+from vqattack.audit.grid import Target
 from vqattack.batch.discovery import Video
-from vqattack.batch.journal import Journal
-from vqattack.system.serial import digest
+from vqattack.config.identity import Behaviour
+
+if TYPE_CHECKING:
+    from vqattack.audit.store import Store
+
+Pairing = tuple[str, Target]
+"""An attack, by name, and a target."""
 
 
-@dataclass(frozen=True)
-class AuditJob:
-    folder: Path
-    grid: Grid
-    scoring_key: str
-    cell_keys: Sequence[str]
-    keep: bool
-
-    def journal(self) -> Journal:
-        return Journal(self.folder / "cells.jsonl")
-
-    def key(self, clip: "Clip", codec: str, cell: int | None = None) -> str:
-        """Name a result in the journal: a cell's, or without one the clean scores."""
-        attack = None if cell is None else self.cell_keys[cell]
-        return digest([self.scoring_key, clip.sha256, codec, attack])
-
-    def picture(self, clip: "Clip", cell: int) -> Path:
-        return self.folder / "frames" / f"{self.key(clip, '', cell)}.jpg"
-
-    def kept(self, clip: "Clip", cell: Cell) -> Path:
-        preset = cell.preset
-        aim = f"_{digest(preset.steer)[:6]}" if preset.steer else ""
-        name = f"{preset.name.replace(':', '_').replace('/', '_')}{aim}"
-        return (
-            self.folder
-            / "videos"
-            / clip.video.name
-            / f"{name}_eps{preset.eps * 255:g}_i{preset.iters}.mkv"
-        )
-
-
-@dataclass(frozen=True)
-class Clip:
+class Clip(NamedTuple):
     video: Video
     sha256: str
+    elsewhere: Mapping[str, tuple[Path, str]]
+    """Its copy in each folder of attacked videos, with that file's checksum."""
+
+
+@dataclass(frozen=True)
+class MetricFacts:
+    behaviour: Behaviour
+    lower_is_better: bool
+    needs_reference: bool
+    is_program: bool
+    samples: bool
+    frames_together: int | None
+
+
+@dataclass
+class Facts:
+    """What shows only once the metrics and attacks are loaded."""
+
+    targets: dict[Target, MetricFacts] = field(default_factory=dict)
+    attacks: dict[Pairing, Behaviour] = field(default_factory=dict)
+    threat_models: dict[Pairing, str] = field(default_factory=dict)
+    untried: dict[Pairing, str] = field(default_factory=dict)
+    """Why an attack cannot be made."""
+    checkpoints: dict[str, dict[str, str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Describe:
+    """Asks for the `Facts`."""
+
+    name = "loading"
 
 
 @dataclass(frozen=True)
 class RunCells:
+    """Asks for a clip's clean scores and some cells. The answer is which could not be tried."""
+
     clip: Clip
-    cells: tuple[int, ...]
-    pictured: tuple[int, ...]
-    """The cells whose frames the report shows."""
+    cells: tuple[Cell, ...]
+    store: "Store"
 
     @property
     def video(self) -> Video:
@@ -60,10 +67,6 @@ class RunCells:
 
 
 @dataclass(frozen=True)
-class Estimate:
-    work: tuple[RunCells, ...]
-
-
-@dataclass(frozen=True)
 class CompareLayers:
     videos: tuple[Video, ...]
+    name = "layers"

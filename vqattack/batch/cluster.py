@@ -1,15 +1,18 @@
 """Workers on a Dask cluster whose machines share their storage with this one."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from vqattack.batch.work import Failure, OnActivity, Work, attempt, handler_for
 from vqattack.errors import UsageError, VqattackError, reason
+from vqattack.system.allocator import keep_freed_memory
 from vqattack.system.progress import ignore
 
 
 def _run_on_worker(work: Work, task: Any) -> Any:
+    keep_freed_memory()
     return attempt(handler_for(work, None), task, None, ignore)
 
 
@@ -26,9 +29,14 @@ class Cluster:
         self._call = partial(_run_on_worker, work)
         threads = self._client.nthreads()
         self.size = max(len(threads), 1)
+        start = "start each with `dask worker ADDRESS --nthreads 1 --memory-limit 0`"
         if any(count > 1 for count in threads.values()):
             self.close()
-            raise UsageError("each worker does one video at a time: start them with --nthreads 1")
+            raise UsageError(f"a worker does one video at a time: {start}")
+        if not threads:  # On a batch system they may still be queued.
+            warnings.warn(
+                f"waiting for workers, of which the cluster has none: {start}", stacklevel=1
+            )
 
     def map(self, tasks: Sequence[Any], watch: OnActivity) -> Iterator[tuple[Any, Any]]:
         from distributed import KilledWorker, as_completed

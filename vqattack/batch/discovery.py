@@ -14,6 +14,8 @@ Item = TypeVar("Item")
 _EXTENSIONS = """264 265 3g2 3gp asf avi divx dv f4v flv gif h264 h265 hevc ivf m2t m2ts m2v m4v
 mjpeg mkv mov mp4 mpeg mpg mts mxf nut obu ogv qt rm rmvb ts vob webm wmv y4m yuv"""
 VIDEO_SUFFIXES = tuple(f".{extension}" for extension in _EXTENSIONS.split())
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
+AUDIT_JOURNAL = "cells.jsonl"
 
 
 class Video(NamedTuple):
@@ -29,17 +31,19 @@ class Found:
     """How many files in the folders are not videos."""
 
 
-def find_videos(inputs: Sequence[Path], exclude: Path | None = None) -> Found:
+def find_videos(
+    inputs: Sequence[Path], *exclude: Path, suffixes: tuple[str, ...] = VIDEO_SUFFIXES
+) -> Found:
     """Walk folders in name order. A file that is named outright counts, whatever its extension."""
     found, several = Found(), len(inputs) > 1
-    skipped = {os.path.realpath(exclude)} if exclude else set()
+    skipped = set(map(os.path.realpath, exclude))
     for path in dict.fromkeys(inputs):
         if not path.is_dir():
             found.videos.append(Video(str(path), path.name))
             continue
         prefix = f"{path.resolve().name}/" if several else ""
         for video in _walk(str(path), prefix, skipped - {os.path.realpath(path)}):
-            if video.name.lower().endswith(VIDEO_SUFFIXES):
+            if video.name.lower().endswith(suffixes):
                 found.videos.append(video)
             else:
                 found.others += 1
@@ -58,10 +62,22 @@ def _walk(folder: str, prefix: str, skipped: set[str]) -> Iterator[Video]:
     for entry in entries:
         if entry.name.startswith("."):  # Such as the ._ files that macOS leaves beside videos.
             continue
+        if entry.is_dir() and Path(entry, AUDIT_JOURNAL).exists():  # What an audit kept.
+            continue
         if entry.is_dir():  # Links are followed, though never back up to a parent.
             yield from _walk(entry.path, f"{prefix}{entry.name}/", skipped | {real})
         else:
             yield Video(entry.path, prefix + entry.name)
+
+
+def counterpart(video: Video, folder: Path) -> Path:
+    """Return a video's place in a folder that mirrors its tree. Its extension may differ."""
+    same = folder / video.name
+    if same.exists() or not same.parent.is_dir():
+        return same
+    others = [path for path in same.parent.iterdir() if path.stem == same.stem]
+    videos = [path for path in others if path.suffix.lower() in VIDEO_SUFFIXES]
+    return videos[0] if len(videos) == 1 else same
 
 
 def refuse_shared_names(names: Iterable[tuple[str, Video]], what: str) -> None:

@@ -3,12 +3,10 @@
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
 
 from vqattack.batch.discovery import (
     VIDEO_SUFFIXES,
@@ -17,111 +15,70 @@ from vqattack.batch.discovery import (
     refuse_shared_names,
     take_shard,
 )
-from vqattack.batch.record import Record, State, output_names
+from vqattack.batch.folder_job import BUSY, FolderJob, Outcome, Probe, Task, settle
+from vqattack.batch.journal import Entry
+from vqattack.batch.record import Made, Record, output_names
 from vqattack.batch.runner import open_pool
 from vqattack.batch.work import Failure, Handler, OnActivity, Work, Workers
-from vqattack.config.settings import Settings
+from vqattack.config.identity import are_close
+from vqattack.config.settings import VERSION
 from vqattack.errors import InputError, OutputError, UsageError, VqattackError
 from vqattack.system.files import PIPE, writing
-from vqattack.system.serial import code_identity, digest
-from vqattack.video.options import Encoding, Reading
-
-Existing = Literal["refuse", "replace", "keep"]
-"""What to do about an output that is not up to date."""
-
-BUSY = "busy"
-_SUFFIXES = {"matroska": ".mkv", "yuv4mpegpipe": ".y4m", "mpegts": ".ts", "rawvideo": ".yuv"}
-_REFUSALS = {
-    "outdated": "was made from another input, or with other settings or weights",
-    "foreign": "exists, and is not a recorded output",
-}
-
-
-@dataclass(frozen=True)
-class FolderJob:
-    """What is the same for every video of a run."""
-
-    target: Path
-    settings: Settings
-    reading: Reading = field(default_factory=Reading)
-    encoding: Encoding = field(default_factory=Encoding)
-    metrics: Sequence[str] = ()
-    existing: Existing = "refuse"
-
-    @property
-    def suffix(self) -> str | None:
-        muxer = self.encoding.muxer
-        return _SUFFIXES.get(muxer, f".{muxer}") if muxer else None
-
-    def checkpoints(self) -> dict[str, str]:
-        found = self.settings.checkpoints() | self.settings.runtime.checkpoints(self.metrics)
-        return {name: checkpoint["sha256"] for name, checkpoint in found.items()}
-
-    def fingerprint(self) -> str:
-        code = [code_identity(metric) for metric in self.metrics]
-        return digest(
-            [self.settings.identity(), self.checkpoints(), self.reading, self.encoding, code]
-        )
-
-    def name_for(self, video: Video) -> str:
-        """Return the output's name, by trying whether the input's container can hold it."""
-        from vqattack.video.write.choosing import can_hold
-
-        first, *others = output_names(video, self.suffix)
-        fits = not others or can_hold(Path(video.path), Path(first), self.reading, self.encoding)
-        return first if fits else others[0]
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What became, or would become, of one video."""
-
-    input: str
-    output: str
-    status: Literal["planned", "done", "skipped", "failed"]
-    cause: str | None = None
-    summary: dict[str, Any] | None = None
-
-
-@dataclass(frozen=True)
-class Task:
-    video: Video
-    wait: bool = False
-    """Whether to wait for another run that is writing the same output."""
-
-
-def settle(job: FolderJob, video: Video, state: State, name: str) -> Outcome | None:
-    """Return the outcome of a video that is not to be attacked, else None."""
-    output = f"{job.target}/{name}"
-    if state == "current" or (state != "missing" and job.existing == "keep"):
-        return Outcome(video.path, output, "skipped")
-    if state != "missing" and job.existing == "refuse":
-        cause = f"{output} {_REFUSALS[state]}; give -y to replace it"
-        return Outcome(video.path, output, "failed", cause)
-    return None
+from vqattack.system.progress import ignore
 
 
 class FolderPlan:
     """Planning opens no video, unless two might want the same output name."""
 
-    def __init__(self, inputs: Sequence[Path], job: FolderJob, shard: str | None = None) -> None:
-        self.job, self._record = job, Record(job.target)
+    def __init__(
+        self,
+        inputs: Sequence[Path],
+        job: FolderJob,
+        shard: str | None = None,
+        workers: Workers | None = None,
+    ) -> None:
+        self.job, self._record, self.workers = job, Record(job.target), workers or Workers()
         _check_paths(inputs, job.target)
-        found = find_videos(inputs, exclude=job.target)
+        found = find_videos(inputs, job.target)
         self.others = found.others
         self._names = self._choose_names(found.videos)
         _refuse_landing_on_inputs(job, found.videos)
-        self._fingerprint = job.fingerprint()
+        videos, entries = take_shard(found.videos, shard), self._record.journal.read()
+        self._made = self._made_now([(v, e) for v in videos for e in entries.get(v.name, [])])
         self.settled: list[Outcome] = []
         self.todo: list[Video] = []
-        entries = self._record.journal.read()
-        for video in take_shard(found.videos, shard):
+        self.older = 0
+        """How many outputs stand that an older release made."""
+        for video in videos:
             known = entries.get(video.name, [])
-            state = self._record.state(video, self._names[video], self._fingerprint, known)
-            if outcome := settle(job, video, *state):
+            state, name = self._record.state(video, self._names[video], self._made, known)
+            self.older += state == "current" and known[-1].get("version") != VERSION
+            if outcome := settle(job, video, state, name):
                 self.settled.append(outcome)
             else:
                 self.todo.append(video)
+
+    def _work(self, made: Made) -> Work:
+        return Work(partial(_start, self.job, self.job.checkpoints(), made))
+
+    def _made_now(self, earlier: list[tuple[Video, Entry]]) -> Made:
+        """Return how outputs are made now. Users' code is loaded only if there are any to judge."""
+        made = Made(self.job.fingerprint())
+        alike = [(v, e) for v, e in earlier if e.get("fingerprint") == made.fingerprint]
+        if not alike or not self.job.runs_users_code:
+            return made
+        # An entry that records no behaviour is vouched for by scoring its output again.
+        bare = ((v, e) for v, e in alike if "behaviour" not in e and self._record.is_intact(e))
+        video, entry = next(bare, (alike[0][0], None))
+        with open_pool(self._work(made), self.workers) as pool:
+            ((_, result),) = pool.map(
+                [Probe(video, self.job.target / entry["name"] if entry else None)], ignore
+            )
+        if isinstance(result, Failure):
+            raise result.kind(result.cause)
+        behaviour, scores = result
+        recorded = [gain["attacked"] or 0 for gain in entry["gains"]] if entry else []
+        return Made(made.fingerprint, behaviour, are_close(scores, recorded))
 
     def _choose_names(self, videos: list[Video]) -> dict[Video, str]:
         options = {video: output_names(video, self.job.suffix) for video in videos}
@@ -140,7 +97,7 @@ class FolderPlan:
             name = self.job.name_for(video) if index < probes else self._names[video]
             yield Outcome(video.path, f"{self.job.target}/{name}", "planned")
 
-    def run(self, workers: Workers, watch: OnActivity) -> Generator[Outcome, None, None]:
+    def run(self, watch: OnActivity) -> Generator[Outcome, None, None]:
         yield from self.settled
         with writing(self.job.target):
             self.job.target.mkdir(parents=True, exist_ok=True)
@@ -148,18 +105,15 @@ class FolderPlan:
         self._record.clear_leftovers(parents)
         try:
             if self.todo:
-                yield from self._attack(workers, watch)
+                yield from self._attack(watch)
         finally:
             self._record.clear_leftovers(parents)
-            with suppress(OutputError):  # Untidy, the record still says the same.
+            with suppress(OutputError):  # Tidying only shortens the record, so it may fail.
                 self._record.tidy()
 
-    def _attack(self, workers: Workers, watch: OnActivity) -> Iterator[Outcome]:
+    def _attack(self, watch: OnActivity) -> Iterator[Outcome]:
         tasks = [Task(video) for video in self.todo]
-        start: Callable[[str | None], Handler] = partial(
-            _start, self.job, self.job.checkpoints(), self._fingerprint
-        )
-        with open_pool(Work(start), workers) as pool:
+        with open_pool(self._work(self._made), self.workers) as pool:
             while tasks:
                 claimed_elsewhere = []
                 for task, result in pool.map(tasks, watch):
@@ -207,18 +161,17 @@ def _identity(path: str) -> tuple[int, int] | None:
 
 
 def _refuse_landing_on_inputs(job: FolderJob, videos: Sequence[Video]) -> None:
-    inputs = {_identity(video.path) for video in videos} - {None}
+    read = [*(video.path for video in videos), *map(str, job.settings.files)]
+    inputs = set(map(_identity, read)) - {None}
     for video in videos:
         for name in output_names(video, job.suffix):
             if _identity(output := f"{job.target}/{name}") in inputs:
                 raise UsageError(f"{output} is one of the inputs, which are never replaced")
 
 
-def _start(
-    job: FolderJob, checkpoints: dict[str, str], fingerprint: str, device: str | None
-) -> Handler:
+def _start(job: FolderJob, checkpoints: dict[str, str], made: Made, device: str | None) -> Handler:
     from vqattack.batch.attacking import FolderWorker  # Only workers need torch.
 
     if job.checkpoints() != checkpoints:
         raise VqattackError("a worker has other weights than this machine")
-    return FolderWorker(job, fingerprint, device)
+    return FolderWorker(job, made, device)

@@ -2,25 +2,28 @@
 
 import multiprocessing
 import os
+import shutil
 import signal
+import tempfile
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import cached_property, partial
 from itertools import zip_longest
 from typing import Any
 
 from vqattack.batch.work import Activity, Failure, Handler, OnActivity, Work, attempt, handler_for
+from vqattack.system.allocator import keep_freed_memory
+from vqattack.system.processes import kill_tree
 from vqattack.system.progress import Progress
 
 _CONTEXT = multiprocessing.get_context("spawn")  # CUDA and OpenMP do not survive a fork.
 _REFRESH_SECONDS = 0.2
-_for_life = ExitStack()
 _status: Any = None
-"""In a child: its process number, progress and total, in memory shared with the parent."""
+"""In a child: its progress and total, in memory shared with the parent."""
 
 
 class InProcess:
@@ -44,29 +47,28 @@ class InProcess:
         vars(self).pop("_handler", None)
 
 
-def _start_child(status: Any, siblings: int) -> None:
+def _start_child(status: Any, siblings: int, scratch: str) -> None:
     global _status
-    _status, status[0] = status, os.getpid()
+    _status, tempfile.tempdir = status, scratch
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    threading.Thread(target=_die_with_parent, args=(scratch,), daemon=True).start()
+    keep_freed_memory()
     import torch
 
-    from vqattack.system.hardware import reusing_memory
-
-    _for_life.enter_context(reusing_memory())  # Between videos too.
     if siblings > 1 and "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(torch.get_num_threads() // siblings, 1))
 
 
-def _die_with_parent() -> None:
+def _die_with_parent(scratch: str) -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
-        os._exit(1)
+        shutil.rmtree(scratch, ignore_errors=True)
+        kill_tree(os.getpid())
 
 
 def _run_in_child(work: Work, device: str | None, task: Any, upcoming: Any) -> Any:
     def report(progress: Progress) -> None:
-        _status[1:] = progress.done, progress.total or 0
+        _status[:] = progress.done, progress.total or 0
 
     return attempt(handler_for(work, device), task, upcoming, report)
 
@@ -76,9 +78,15 @@ class _Child:
 
     def __init__(self, name: str, work: Work, device: str | None, siblings: int) -> None:
         self.name, self._call = name, partial(_run_in_child, work, device)
-        self._status = _CONTEXT.RawArray("d", 3)
+        self._status = _CONTEXT.RawArray("d", 2)
+        # Its temporary files go here, so that none is left however it ends.
+        self._scratch = tempfile.TemporaryDirectory(prefix="vqattack-", ignore_cleanup_errors=True)
         self._new_executor = partial(
-            ProcessPoolExecutor, 1, _CONTEXT, _start_child, (self._status, siblings)
+            ProcessPoolExecutor,
+            1,
+            _CONTEXT,
+            _start_child,
+            (self._status, siblings, self._scratch.name),
         )
         self._executor = self._new_executor()
         self.task: Any = None
@@ -86,7 +94,7 @@ class _Child:
         self.retrying = False
 
     def submit(self, task: Any, *, retrying: bool = False) -> "Future[Any]":
-        self.task, self.retrying, self._status[1:] = task, retrying, (0, 0)
+        self.task, self.retrying, self._status[:] = task, retrying, (0, 0)
         # A retry prepares nothing, in case it was the next file that crashed it.
         call = partial(self._call, task, None if retrying else self.upcoming)
         try:
@@ -98,15 +106,15 @@ class _Child:
 
     def activity(self) -> Activity:
         return Activity(
-            self.name, self.task, Progress(self._status[1], int(self._status[2]) or None)
+            self.name, self.task, Progress(self._status[0], int(self._status[1]) or None)
         )
 
     def kill(self) -> None:
-        for process in multiprocessing.active_children():
-            if process.pid == self._status[0] or not self._status[0]:
-                process.kill()
+        for pid in list(self._executor._processes or ()):  # Only its own, never the caller's.
+            kill_tree(pid)
         with suppress(OSError):
             self._executor.shutdown(cancel_futures=True)
+        self._scratch.cleanup()
 
 
 class Children:

@@ -4,18 +4,38 @@ import os
 import posixpath
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from filelock import FileLock, Timeout
 
 from vqattack.batch.discovery import Video
 from vqattack.batch.journal import Entry, Journal
+from vqattack.config.identity import Behaviour
 from vqattack.system.files import PARTIAL, owner_key, sha256
 from vqattack.system.serial import digest
 
 RECORD_NAME, CLAIMS_NAME = "vqattack.jsonl", ".vqattack-claims"
 
 State = Literal["missing", "current", "outdated", "foreign"]
+
+
+class Made(NamedTuple):
+    """How outputs are made now, to judge earlier ones by."""
+
+    fingerprint: str
+    behaviour: Behaviour | None = None
+    """That of the user's own code, where there is any."""
+    trusts_bare: bool = True
+    """Whether entries stand that record no behaviour, as those of 0.1.0."""
+
+    def is_how(self, entry: Entry) -> bool:
+        if entry["fingerprint"] != self.fingerprint:
+            return False
+        if entry["lossless"] and not entry["within_budget"]:  # 0.1.0 let these pass.
+            return False
+        if self.behaviour is None or "behaviour" not in entry:
+            return self.trusts_bare
+        return self.behaviour.matches(Behaviour(*entry["behaviour"]))
 
 
 def stamp(path: Path) -> Entry:
@@ -45,20 +65,16 @@ class Record:
         self.folder = folder
         self.journal = Journal(folder / RECORD_NAME)
 
-    def _intact(self, entry: Entry) -> bool:
+    def is_intact(self, entry: Entry) -> bool:
         return "output_file" in entry and unchanged(
             f"{self.folder}/{entry['name']}", entry["output_file"]
         )
 
-    def state(
-        self, video: Video, name: str, fingerprint: str, entries: list[Entry]
-    ) -> tuple[State, str]:
+    def state(self, video: Video, name: str, made: Made, entries: list[Entry]) -> tuple[State, str]:
         """Judge a video's output, which would be `name` unless an earlier run chose otherwise."""
         for entry in reversed(entries):
-            if self._intact(entry):
-                same = entry["fingerprint"] == fingerprint and unchanged(
-                    video.path, entry["input_file"]
-                )
+            if self.is_intact(entry):
+                same = made.is_how(entry) and unchanged(video.path, entry["input_file"])
                 return "current" if same else "outdated", entry["name"]
         return "foreign" if os.path.lexists(f"{self.folder}/{name}") else "missing", name
 
@@ -86,6 +102,6 @@ class Record:
         def best(entries: list[Entry]) -> Entry:
             if len(entries) == 1:
                 return entries[0]
-            return next(filter(self._intact, reversed(entries)), entries[-1])
+            return next(filter(self.is_intact, reversed(entries)), entries[-1])
 
         self.journal.tidy(best)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from vqattack.errors import UsageError, VqattackError, reason
+from vqattack.errors import UsageError, VqattackError, described
 from vqattack.system.progress import OnProgress, Progress
 
 
@@ -27,6 +27,7 @@ class Work:
 @dataclass(frozen=True)
 class Failure:
     cause: str
+    kind: type[VqattackError] = VqattackError
 
 
 class Activity(NamedTuple):
@@ -51,7 +52,13 @@ class Pool(Protocol):
 
 @dataclass(frozen=True)
 class Workers:
-    """Where to run: in this process unless `jobs`, `devices` or `scheduler` is given."""
+    """Where to run: in this process, unless one of these is given.
+
+    Attributes:
+        jobs: How many worker processes to start; by default one for each of `devices`.
+        devices: The workers' devices, such as `["cuda:0", "cuda:1"]`, or `["auto"]` for every GPU.
+        scheduler: The address of a Dask cluster.
+    """
 
     jobs: int | None = None
     devices: Sequence[str] = ()
@@ -69,9 +76,9 @@ def attempt(handler: Handler, task: Any, upcoming: Any, progress: OnProgress) ->
     try:
         return handler(task, upcoming, progress)
     except VqattackError as error:
-        return Failure(str(error))
+        return Failure(error.message, type(error))
     except Exception as error:
-        return Failure(f"{type(error).__name__}: {reason(error)}")
+        return Failure(described(error))
 
 
 _loaded: dict[str, Handler] = {}

@@ -10,21 +10,20 @@ from typing import Annotated
 import typer
 
 from vqattack.api import Attack
-from vqattack.batch.folder import Existing, FolderJob, FolderPlan
+from vqattack.batch.folder import FolderPlan
+from vqattack.batch.folder_job import Existing, FolderJob
 from vqattack.cli import options as o
 from vqattack.cli.folders import preview_folder, run_folder
 from vqattack.cli.options import option
 from vqattack.cli.summary import show_summary
 from vqattack.cli.terminal import Meter, emit, results, say
 from vqattack.config.presets import DEFAULT
-from vqattack.config.settings import Settings
+from vqattack.config.settings import Settings, source_of
 from vqattack.errors import OutputError, UsageError
 from vqattack.models.table import rows_behind
 from vqattack.system import sequences
-from vqattack.system.files import PIPE, check_target
+from vqattack.system.files import PIPE, descriptor_of
 from vqattack.video.options import RAW_SUFFIXES, Encoding, Reading, key_values
-
-_STDOUT_NAMES = ("-", "pipe:", "pipe:1", "/dev/stdout")
 
 
 def attack(
@@ -40,7 +39,7 @@ def attack(
         option(
             "--preset",
             metavar="NAME|FILE",
-            help=f"The attack (default {DEFAULT}); see `vqattack presets`.",
+            help=f"The attack (default {DEFAULT}): see `vqattack presets`, or give module:object.",
         ),
     ] = DEFAULT,
     eps: Annotated[
@@ -52,13 +51,13 @@ def attack(
     window: Annotated[
         int | None, option("--window", metavar="N", help="Frames optimised together.")
     ] = None,
+    overlap: Annotated[
+        int | None, option("--overlap", metavar="N", help="Frames carried into the next window.")
+    ] = None,
     hide: Annotated[
         float | None, option("--hide", metavar="0..1", help="Keep the change out of flat regions.")
     ] = None,
-    survive: Annotated[
-        str | None,
-        option("--survive", metavar="CODEC", help="Aim at a later encode, such as libx264:crf=23."),
-    ] = None,
+    survive: o.Survive = None,
     steer: Annotated[
         str | None, option("--steer", metavar="METRIC", help="Query this metric's scores.")
     ] = None,
@@ -66,6 +65,7 @@ def attack(
         int | None, option("--queries", metavar="N", help="The most queries for a video.")
     ] = None,
     metrics: o.Metrics = None,
+    defence: o.Defence = None,
     seed: o.Seed = 0,
     frames: o.Frames = None,
     video_size: o.VideoSize = None,
@@ -112,13 +112,20 @@ def attack(
     if overwrite and never:
         raise UsageError("give either -y or -n")
     sources = [PIPE if name in ("pipe:", "pipe:0") else Path(name) for name in inputs]
-    target = PIPE if output in _STDOUT_NAMES else Path(output)
-    changes = {"eps": eps, "iters": iters, "window": window, "hide": hide}
+    target = (
+        PIPE if output in ("pipe:", "pipe:1") or descriptor_of(Path(output)) == 1 else Path(output)
+    )
+    changes = {"eps": eps, "iters": iters, "window": window, "overlap": overlap, "hide": hide}
     changes |= {"survive": survive, "steer": steer, "queries": queries}
     tool = Attack(
-        preset, seed=seed, runtime=o.runtime(device, weights, precision, compile), **changes
+        preset,
+        seed=seed,
+        runtime=o.runtime(device, weights, precision, compile),
+        defence=defence,
+        **changes,
     )
-    _refuse_idle_weights(tool.settings, metrics or ())
+    settings = tool.settings.aimed(metrics or ())
+    _refuse_idle_weights(settings, metrics or ())
     # Raw input needs a pixel format, and ffmpeg's users spell that one -pix_fmt as well.
     if video_size and not pixel_format:
         pixel_format, pix_fmt = pix_fmt, None
@@ -130,7 +137,7 @@ def attack(
         existing: Existing = "replace" if overwrite else "keep" if never else "refuse"
         job = FolderJob(
             target.absolute() if scheduler and target != PIPE else target,
-            tool.settings,
+            settings,
             reading,
             encoding,
             metrics or (),
@@ -138,14 +145,28 @@ def attack(
         )
         workers = o.workers(device, jobs, devices, scheduler)
         plan = FolderPlan(
-            [s.absolute() if scheduler and s != PIPE else s for s in sources], job, shard
+            [s.absolute() if scheduler and s != PIPE else s for s in sources], job, shard, workers
         )
-        raise typer.Exit(preview_folder(plan, json) if dry_run else run_folder(plan, workers, json))
+        raise typer.Exit(preview_folder(plan, json) if dry_run else run_folder(plan, json))
     if jobs or devices or shard or scheduler:
         raise UsageError("--jobs, --devices, --shard and --scheduler need an output folder")
     _refuse_idle_raw_options(sources[0], reading)
     if dry_run:
-        check_target(target, sources, overwrite=overwrite)
+        from vqattack.video.job import Job, OpenJob
+
+        one = Job(
+            sources[0],
+            target,
+            reading,
+            encoding,
+            overwrite,
+            results().fileno(),
+            tool.reads(metrics or ()),
+        )
+        if sources[0] == PIPE:  # Opening it would take its first bytes.
+            one.check_target()
+        else:
+            OpenJob(one, None).close()
         say(f"{sources[0]} -> {target}")
         return
     if target == PIPE and results().isatty():
@@ -169,16 +190,16 @@ def attack(
             on_note=tell,
             stdout=results().fileno(),
         )
-    for note in summary.notes:
+    for note in (*summary.notes, *summary.doubts):
         tell(note)
     if json:
         emit("summary", summary, file=sys.stderr if target == PIPE else None)
     else:
-        show_summary(summary)
+        show_summary(summary, quiet=quiet)
 
 
 def _refuse_idle_weights(settings: Settings, metrics: Sequence[str]) -> None:
-    used = {row for name in (*settings.preset.models, *metrics) for row in rows_behind(name)}
+    used = {row for name in (*settings.models, *metrics) for row in rows_behind(source_of(name))}
     for name in settings.runtime.weights.keys() - used:
         raise UsageError(f"--weights {name} would go unused by the preset {settings.preset.name}")
 

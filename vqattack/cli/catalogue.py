@@ -7,10 +7,11 @@ import typer
 from vqattack.cli import options as o
 from vqattack.cli.options import option
 from vqattack.cli.terminal import emit, results, say, table
-from vqattack.config.presets import DEFAULT, built_in, load_preset, preset_file
+from vqattack.config.presets import DEFAULT, Preset, built_in, load_preset, preset_file
+from vqattack.config.settings import Settings
 from vqattack.config.threat import threat_model
 from vqattack.errors import unknown
-from vqattack.models.table import MODELS, HubFile, rows_behind
+from vqattack.models.table import MODELS, HubFile, is_row, rows_behind
 from vqattack.models.weights import cached, locate
 
 
@@ -27,16 +28,20 @@ def presets(
             emit(
                 "preset",
                 preset.describe(),
-                {"description": preset.description, "threat_model": threat_model(preset)},
+                {"description": preset.description, "threat_model": _label(preset)},
             )
-    elif name:
-        results().write(preset_file(name).read_text(encoding="utf-8-sig"))
+    elif name and (file := preset_file(name)) and file.suffix != ".safetensors":
+        results().write(file.read_text(encoding="utf-8-sig"))
     else:
         rows = [
-            (p.name, threat_model(p), p.description + " (default)" * (p.name == DEFAULT))
-            for p in found
+            (p.name, _label(p), p.description + " (default)" * (p.name == DEFAULT)) for p in found
         ]
         table(("preset", "threat model", "description"), rows)
+
+
+def _label(preset: Preset) -> str:
+    unaimed = preset.method.wants_target and preset.method.target is None
+    return threat_model((preset.aimed_at("vsfa") if unaimed else preset).method)
 
 
 def models(
@@ -77,8 +82,8 @@ def models(
 
 
 def _needed_by(name: str) -> list[str]:
-    if name in MODELS:
+    if is_row(name):
         return list(rows_behind(name))
     if name not in built_in() and not name.endswith(".toml"):
         raise unknown("model or preset", name, [*MODELS, *built_in()])
-    return [row for each in load_preset(name).models for row in rows_behind(each)]
+    return [row for each in Settings(load_preset(name)).models for row in rows_behind(each)]

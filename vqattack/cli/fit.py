@@ -20,7 +20,9 @@ def fit(
     ],
     models: Annotated[
         list[str] | None,
-        option("--model", metavar="NAME", help="A ResNet to fit (default: the open ones)."),
+        option(
+            "--model", metavar="NAME", help="A ResNet or timm:NAME (default: the open ResNets)."
+        ),
     ] = None,
     device: o.Device = "auto",
     weights: o.Weights = None,
@@ -29,12 +31,11 @@ def fit(
 ) -> None:
     """Refit the directions of inflate and deflate on your videos."""
     videos = [Path(video.path) for video in find_videos(inputs).videos]
-    for video in videos:
-        check_target(output, [video], overwrite=overwrite)
+    runtime = o.runtime(device, weights)
+    check_target(output, [*videos, *runtime.weights.values()], overwrite=overwrite)
     from vqattack.pipeline import fitting  # After the checks, since it imports torch.
 
     with Meter("videos") as meter:
-        runtime = o.runtime(device, weights)
         crops = fitting.fit_directions(
             videos, output, models or fitting.MODELS, runtime, Reading(), meter
         )

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 
-from vqattack.batch.folder import FolderPlan, Outcome
-from vqattack.batch.work import Workers
+from vqattack.batch.folder import FolderPlan
+from vqattack.batch.folder_job import Outcome
+from vqattack.cli.summary import gain_in_words
 from vqattack.cli.terminal import Meter, emit, printable, results, say
 
 
@@ -22,6 +23,8 @@ def _conclude(plan: FolderPlan, outcomes: Sequence[Outcome], first: str) -> int:
         f"{counts['done'] + counts['planned']} {first}, {counts['skipped']} skipped, "
         f"{counts['failed']} failed; {plan.others} other files are not videos"
     )
+    if plan.older:
+        say(f"{plan.older} of the skipped outputs are from an older release")
     return name_failures([(each.input, each.cause) for each in outcomes if each.cause])
 
 
@@ -38,7 +41,7 @@ def preview_folder(plan: FolderPlan, json: bool) -> int:
     return _conclude(plan, outcomes, "to do")
 
 
-def run_folder(plan: FolderPlan, workers: Workers, json: bool) -> int:
+def run_folder(plan: FolderPlan, json: bool) -> int:
     outcomes: list[Outcome] = []
     results()
     with Meter("videos") as meter:
@@ -46,7 +49,7 @@ def run_folder(plan: FolderPlan, workers: Workers, json: bool) -> int:
         def finished() -> int:
             return len(outcomes) - len(plan.settled)
 
-        running = plan.run(workers, lambda busy: meter.workers(finished(), len(plan.todo), busy))
+        running = plan.run(lambda busy: meter.workers(finished(), len(plan.todo), busy))
         with closing(running):
             for outcome in running:
                 fields = {key: value for key, value in vars(outcome).items() if key != "summary"}
@@ -56,8 +59,10 @@ def run_folder(plan: FolderPlan, workers: Workers, json: bool) -> int:
                 elif summary := outcome.summary:
                     facts = "{frames} frames, changed by at most {max_change}".format_map(summary)
                     say(f"Wrote {outcome.output}: {facts}")
-                    for note in summary["notes"]:
+                    for gain in summary["gains"]:
+                        print(printable(f"{outcome.output}: {gain_in_words(gain)}"), file=results())
+                    for note in summary["notes"] + summary["doubts"]:
                         say(f"  {outcome.output}: {note}", always=True)
-                if workers.scheduler and finished() > 0:
+                if plan.workers.scheduler and finished() > 0:
                     meter.workers(finished(), len(plan.todo), [])
     return _conclude(plan, outcomes, "done")

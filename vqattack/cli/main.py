@@ -1,18 +1,19 @@
 """The `vqattack` command."""
 
-import logging
 import os
-import signal
 import sys
+import warnings
 from typing import Annotated, Any, NoReturn
 
 import typer
 from typer.core import TyperGroup
 
-from vqattack.cli import attack, audit, catalogue, fit, score
+from vqattack.cli import attack, audit, catalogue, fit, score, train
 from vqattack.cli.terminal import say
 from vqattack.config.settings import VERSION
 from vqattack.errors import UsageError, VqattackError
+from vqattack.system.allocator import keep_freed_memory
+from vqattack.system.processes import exit_on_signals
 
 _HELP = """Test how easily video quality metrics are fooled.
 
@@ -45,6 +46,7 @@ for _command in (
     score.score,
     score.compare,
     audit.audit,
+    train.train,
     catalogue.presets,
     catalogue.models,
     fit.fit,
@@ -74,14 +76,16 @@ def _fail(message: str, code: int) -> NoReturn:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # So that temporary files are removed.
-    logging.getLogger("huggingface_hub").addFilter(lambda record: record.levelno >= logging.ERROR)
+    exit_on_signals()
+    keep_freed_memory()
+    warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", always=True)
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # Or each retry of a download gets a line.
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
         code = app(prog_name="vqattack", standalone_mode=False)
     except VqattackError as error:
-        _fail(str(error), 2 if isinstance(error, UsageError) else 1)
+        _fail(error.message, 2 if isinstance(error, UsageError) else 1)
     except typer.TyperException as error:
         message = error.format_message()
         if len(sys.argv) == 1:

@@ -8,8 +8,8 @@ from typer import Option
 from vqattack.batch.runner import EVERY_GPU
 from vqattack.batch.work import Workers
 from vqattack.cli.terminal import messages
-from vqattack.config.settings import Runtime
 from vqattack.errors import UsageError
+from vqattack.models.runtime import Runtime
 from vqattack.video.options import key_values
 
 
@@ -27,10 +27,19 @@ Metrics = Annotated[
     option(
         "--metric",
         metavar="NAME",
-        help="vsfa, mdtvsfa, tivqa, vmaf, vmaf-neg, psnr, ssim, pyiqa:NAME, module:object or "
-        "'cmd:PROGRAM ARGS'. Repeatable.",
+        help="vsfa, mdtvsfa, tivqa, vmaf, vmaf-neg, psnr, ssim, pyiqa:NAME, module:object, "
+        "'cmd:PROGRAM ARGS' or 'serve:PROGRAM ARGS'. Repeatable.",
     ),
 ]
+DEFENCES = "blur:SIGMA, jpeg:QUALITY, resize:FACTOR, median:SIZE, crop:SHARE or module:object"
+Defence = Annotated[
+    str | None, option("--defence", metavar="SPEC", help=f"In front of the metrics: {DEFENCES}.")
+]
+Survive = Annotated[
+    str | None,
+    option("--survive", metavar="CODEC", help="Aim at a later encode, such as libx264:crf=23."),
+]
+Scale = Annotated[bool, option("--scale", help="Resize the video to its original's size.")]
 Frames = Annotated[
     int | None, option("--frames", metavar="N", help="Read only the first N frames.")
 ]

@@ -18,6 +18,8 @@ from vqattack.metrics import names
 from vqattack.system.files import PIPE
 from vqattack.video.options import Reading
 
+_ORDINARY_GAP = 3
+
 
 def score(
     inputs: Annotated[
@@ -27,6 +29,8 @@ def score(
     reference: Annotated[
         Path | None, option("--ref", metavar="CLEAN", help="The original, or a folder of them.")
     ] = None,
+    scale: o.Scale = False,
+    defence: o.Defence = None,
     per_frame: Annotated[bool, option("--per-frame", help="Also give each frame's value.")] = False,
     frames: o.Frames = None,
     video_size: o.VideoSize = None,
@@ -45,7 +49,9 @@ def score(
     if scheduler:
         inputs, reference = [path.absolute() for path in inputs], reference and reference.absolute()
     reading = Reading(frames, video_size, pixel_format, framerate)
-    job = ScoreJob(metrics or names.DEFAULT, o.runtime(device, weights), reading, reference)
+    job = ScoreJob(
+        metrics or names.DEFAULT, o.runtime(device, weights), reading, reference, defence, scale
+    )
     videos = take_shard(find_videos(inputs).videos, shard)
     spread = jobs or devices or scheduler
     if PIPE in (*inputs, reference) and spread:
@@ -85,6 +91,8 @@ def compare(
     clean: Annotated[Path, typer.Argument(metavar="CLEAN", help="The original.")],
     attacked: Annotated[Path, typer.Argument(metavar="ATTACKED", help="Its attacked copy.")],
     metrics: o.Metrics = None,
+    scale: o.Scale = False,
+    defence: o.Defence = None,
     picture: Annotated[
         Path | None,
         option("--picture", metavar="FILE", help="Write a frame of each, side by side."),
@@ -106,6 +114,8 @@ def compare(
             clean,
             attacked,
             metrics or names.DEFAULT,
+            scale=scale,
+            defence=defence,
             picture=picture,
             overwrite=overwrite,
             reading=Reading(frames, video_size, pixel_format, framerate),
@@ -133,7 +143,14 @@ def compare(
         ("PSNR", f"{price.psnr:.2f} dB"),
         ("SSIM", figure(price.ssim)),
         ("VMAF", figure(price.vmaf, ".2f")),
+        ("VMAF-NEG", figure(price.vmaf_neg, ".2f")),
         ("flicker", f"{figure(price.flicker, '.2f')} levels"),
         ("file size", f"{sizes[0]} -> {sizes[1]} bytes"),
     ]
     table(("price", f"over {result.frames} frames"), costs)
+    if price.vmaf and price.vmaf_neg and (gap := price.vmaf - price.vmaf_neg) > _ORDINARY_GAP:
+        print(
+            f"\nVMAF is {gap:.1f} above VMAF-NEG, where a plain encode stays within about "
+            f"{_ORDINARY_GAP}: a sign of sharpening or added contrast.",
+            file=results(),
+        )

@@ -1,18 +1,28 @@
 """The closing summary of one video, for people."""
 
-from typing import TYPE_CHECKING
+import sys
+from collections.abc import Mapping
+from typing import Any
 
-from vqattack.cli.terminal import figure, say
+from rich.filesize import decimal
+
+from vqattack.cli.terminal import figure, printable, results, say
 from vqattack.config.presets import format_eps
-
-if TYPE_CHECKING:
-    from vqattack.pipeline.summary import Summary
+from vqattack.pipeline.summary import Summary
 
 
-def show_summary(summary: "Summary") -> None:
-    s = summary
+def gain_in_words(gain: Mapping[str, Any]) -> str:
+    before, after = figure(gain["clean"]), figure(gain["attacked"])
+    change = figure(gain["gain"], "+.4f")
+    return f"{gain['metric']} {before} -> {after}, gain {change} ({gain['threat_model']})"
+
+
+def show_summary(summary: Summary, *, quiet: bool) -> None:
+    s, gains = summary, [gain_in_words(vars(gain)) for gain in summary.gains]
+    for line in gains if quiet else ():  # They were asked for, so they are results.
+        print(printable(line), file=sys.stderr if s.output == "-" else results())
     queries = "" if s.queries is None else f", {s.queries} queries"
-    budget = "within budget" if s.within_budget else "over budget as delivered"
+    budget = "within budget" if s.within_budget else "over budget, since the output is lossy"
     lines = [
         (
             "attack",
@@ -21,19 +31,15 @@ def show_summary(summary: "Summary") -> None:
         ("change", f"at most {s.max_change} levels ({budget})"),
         ("price", f"PSNR {s.psnr:.1f} dB, flicker {figure(s.flicker, '.2f')}"),
         *(("cosine", f"{value:.3f} {name}") for name, value in s.cosines.items()),
-        *(
-            (
-                "score",
-                f"{g.metric} {g.clean:.4f} -> {g.attacked:.4f}, "
-                f"gain {g.gain:+.4f} ({g.threat_model})",
-            )
-            for g in s.gains
-        ),
+        *(("score", line) for line in gains),
         ("speed", f"{s.fps:.3g} frames/s, {s.seconds:.1f} s on {s.device}"),
         *dict.fromkeys(("weights", weights["file"]) for weights in s.checkpoints.values()),
     ]
     name = "standard output" if s.output == "-" else s.output
     kind = "lossless" if s.lossless else "lossy"
-    say(f"Wrote {name}: {s.frames} frames, {s.width}x{s.height}, {kind} {s.encoder}")
+    shape = f"{s.frames} frames, {s.width}x{s.height}"
+    say(f"Wrote {name}: {shape}, {kind} {s.encoder}, {decimal(s.bytes)}")
     for label, text in lines:
         say(f"  {label:<8}{text}")
+    if s.lossless and s.output != "-":
+        say("For a small .mp4 that phones and browsers play, add --crf 20 --pix-fmt yuv420p")

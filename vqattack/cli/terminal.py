@@ -74,7 +74,7 @@ class Meter:
     """Progress: bars on a terminal, a plain line now and then elsewhere."""
 
     def __init__(self, unit: str) -> None:
-        self._unit = unit
+        self._unit, self._round = unit, ""
         self._started: float | None = None
         self._said, self._base = time.monotonic(), 0.0
         self._rows: dict[str, bars.TaskID] = {}
@@ -104,15 +104,21 @@ class Meter:
             facts=facts,
         )
 
+    def restart(self, name: str) -> None:
+        """Begin a round of work whose pace has nothing to do with the last one's."""
+        self._round, self._started = f"{name}: ", None
+
     def __call__(self, progress: Progress) -> None:
         now, (done, total) = time.monotonic(), progress
         if self._started is None:  # Loading models is no part of the rate.
             self._started, self._base = now, done
         rate = (done - self._base) / max(now - self._started, 1e-3)
-        facts = f"{int(done)}{f'/{total}' if total else ''} {self._unit}"
+        facts = f"{self._round}{int(done)}{f'/{total}' if total else ''} {self._unit}"
         if rate:
             facts += f", {rate:.3g}/s" + (
-                f", {duration(max(total - done, 0) / rate)} left" if total else ""
+                f", {duration(max(total - done, 0) / rate)} left{' of these' * bool(self._round)}"
+                if total
+                else ""
             )
         self._show("", "", progress, facts)
         if self._bars.disable and now - self._said > _LINE_SECONDS:

@@ -1,20 +1,50 @@
-"""Presets: TOML files that say which attack to run, and how."""
+"""Presets: an attack with its settings, by name or from a file."""
 
 import math
 import tomllib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from vqattack.config.schema import build, check_fields, check_value, within
+from vqattack.attacks import controls
+from vqattack.attacks.attackvqa import AttackVqa
+from vqattack.attacks.function import FromFunction
+from vqattack.attacks.gradient.methods import Gradient, WhiteBox
+from vqattack.attacks.gradient.surrogates import Surrogate
+from vqattack.attacks.ioi import Ioi
+from vqattack.attacks.method import Method
+from vqattack.attacks.square import Square
+from vqattack.attacks.trained import Trained, shipped_folder
+from vqattack.config.recipe import Recipe
 from vqattack.errors import UsageError, reason, unknown
-from vqattack.models.table import MODELS, STAGES, model, name_of
-from vqattack.video.options import Encoding
+from vqattack.models import imports
+from vqattack.models.filter_file import read_record
+from vqattack.models.imports import Spec, name_of
+from vqattack.system.schema import as_list, build, check_value, defaults
 
-DEFAULT = "resnet+clip"
-STEERING_QUERIES, MOST_STEERING_QUERIES = 50, 2000
-DEGRADATIONS = ("blur", "motion", "jpeg", "noise", "contrast", "dark")
+DEFAULT, DEFAULT_EPS = "resnet+clip", 10 / 255
+METHODS: dict[str, type[Method]] = {
+    "gradient": Gradient,
+    "white-box": WhiteBox,
+    "trained": Trained,
+    "ioi": Ioi,
+    "square": Square,
+    "attackvqa": AttackVqa,
+    "noise": controls.Noise,
+    "sharpen": controls.Sharpen,
+    "contrast": controls.Contrast,
+    "gamma": controls.Gamma,
+}
+_COMMON = {
+    "version": 1,
+    "name": "custom",
+    "description": "",
+    "attack": "gradient",
+    "eps": DEFAULT_EPS,
+    "window": None,
+    "train": {},
+}
 _ENCODER_SPEEDS = {"ultrafast", "superfast", "veryfast", "faster", "medium"}
 _ENCODER_SPEEDS |= {"slow", "slower", "veryslow", "placebo"}
 
@@ -40,167 +70,126 @@ def format_eps(eps: float) -> str:
     return f"{eps * 255:.6g}/255"
 
 
-def _as_tuple(value: Any) -> tuple[Any, ...]:
-    return tuple(value) if isinstance(value, list | tuple) else (value,)
-
-
-@dataclass(frozen=True)
-class Surrogate:
-    """A model whose gradient guides the attack."""
-
-    model: Callable[..., Any] | str
-    """A row of the model table, `pyiqa:NAME`, `module:object`, or from Python a module itself."""
-    objective: Literal["cosine", "quality", "score"] = "cosine"
-    tap: Sequence[str] | str = ()
-    weight: float = within(0.001, 1000, 1.0)
-    degradations: Mapping[str, float] = field(
-        default_factory=lambda: {"blur": 1, "jpeg": 1, "noise": 0.5}
-    )
-    """For `quality`: the mix of degradations that the direction points away from."""
-    directions: str | None = None
-    """For `quality`: a file from `vqattack fit`, in place of the shipped one."""
-
-    def __post_init__(self) -> None:
-        check_fields(self)
-        if not callable(self.model):
-            check_value("model", self.model, str, None)
-        if not isinstance(self.degradations, Mapping) or not self.degradations:
-            raise UsageError("degradations must be a table, such as { blur = 1, jpeg = 1 }")
-        for name, weight in self.degradations.items():
-            if name not in DEGRADATIONS:
-                raise unknown("degradation", name, DEGRADATIONS)
-            check_value(name, weight, float, (-100, 100))
-        self._check_taps()
-
-    def _check_taps(self) -> None:
-        given = _as_tuple(self.tap)
-        if not self.built_in:
-            if given or self.objective == "quality":
-                raise UsageError(f"{self.name} has no taps; its whole output is used")
-            return
-        if not (offered := model(self.name).taps):
-            raise UsageError(f"{self.name} has no gradient, so it cannot be a surrogate")
-        for tap in (*given, *self.taps):
-            if tap not in offered:
-                raise unknown(f"tap of {self.name}", str(tap), offered)
-        if self.objective == "quality" and not set(self.taps) <= set(STAGES):
-            raise UsageError(f"the quality objective needs a ResNet's stages, not {self.label}")
-        if self.objective != "quality" and len(given) > 1:
-            raise UsageError(f"{self.name} can have only one tap with this objective")
-        if self.objective == "cosine" and self.taps == ("score",):
-            raise UsageError(f'a score has no cosine; give {self.name} objective = "score"')
-
-    @property
-    def name(self) -> str:
-        return name_of(self.model)
-
-    @property
-    def built_in(self) -> bool:
-        return isinstance(self.model, str) and ":" not in self.model
-
-    @property
-    def taps(self) -> tuple[str, ...]:
-        if self.objective == "score":
-            return ("score",)
-        return _as_tuple(self.tap) or (MODELS[self.name].taps[:1] if self.built_in else ())
-
-    @property
-    def label(self) -> str:
-        return " ".join((self.name, *self.taps))
-
-    def describe(self) -> dict[str, Any]:
-        table = vars(self) | {"model": self.name, "tap": list(self.taps)}
-        unused = () if self.objective == "quality" else ("degradations", "directions")
-        return {key: value for key, value in table.items() if key not in unused}
-
-
-@dataclass(frozen=True, kw_only=True)
 class Preset:
-    """An attack and its settings. docs/presets.md explains each key."""
+    """An attack with its settings and budget. Each key can be read as an attribute.
 
-    version: Literal[1] = 1
-    name: str = "custom"
-    description: str = ""
-    attack: Literal["gradient", "ioi", "square", "attackvqa", "noise", "sharpen"] = "gradient"
-    goal: Literal["raise", "lower"] = "raise"
-    eps: float = within(0, 1, 10 / 255)
-    iters: int = within(1, 10_000, 10)
-    window: int | None = within(1, 1024, None)
-    surrogates: Sequence[Surrogate] = ()
-    combine: Literal["turns", "sum", "weighted"] = "turns"
-    step: Literal["adam", "sign"] = "adam"
-    rate: float = within(0.001, 2, 0.25)
-    schedule: Literal["constant", "spread", "falling"] = "constant"
-    momentum: float = within(0, 0.999, 0.9)
-    start: Literal["flat", "zero", "previous"] = "flat"
-    warm_up: int = within(0, 10_000, 0)
-    temporal: Literal["rms", "printed", "none"] = "rms"
-    temporal_weight: float = within(0, 1000, 1.0)
-    chroma: float = within(0, 1, 1.0)
-    shift: int = within(0, 64, 0)
-    smooth_relu: bool = False
-    hide: float = within(0, 1, 0.0)
-    survive: str | None = None
-    steer: str | None = None
-    queries: int | None = within(1, 10**9, None)
+    Args:
+        **keys: The keys of a preset file, which docs/presets.md lists. From Python, `attack` may
+            also be a function or a `Method`, and `eps` is a share of the range.
+    """
 
-    def __post_init__(self) -> None:
-        check_fields(self)
-        if (self.attack in ("gradient", "ioi")) != bool(self.surrogates):
-            needs = "takes no" if self.surrogates else "needs at least one entry in"
-            raise UsageError(f"the {self.attack} attack {needs} [[surrogates]]")
-        if self.attack == "ioi" and any(s.objective != "score" for s in self.surrogates):
-            raise UsageError('the ioi attack needs surrogates with objective = "score"')
-        if self.hide and self.attack != "gradient":
-            raise UsageError(f"--hide works with gradient attacks, not {self.attack}")
-        if self.survive is not None:
-            Encoding.parse(self.survive)
-            if self.attack not in ("gradient", "square", "attackvqa"):
-                raise UsageError(f"--survive has nothing to optimise in the {self.attack} attack")
-        self._check_queries()
+    def __init__(self, **keys: Any) -> None:
+        if "surrogates" in keys:
+            keys["surrogates"] = tuple(map(_surrogate, as_list(keys["surrogates"])))
+        self.keys = keys
+        common: dict[str, Any] = _COMMON | {key: keys[key] for key in _COMMON.keys() & keys.keys()}
+        if common["version"] != 1:
+            raise UsageError(f"version {common['version']} needs a newer vqattack")
+        self.name: str = check_value("name", common["name"], str, None)
+        self.description: str = check_value("description", common["description"], str, None)
+        self.eps: float = check_value("eps", common["eps"], float, (0, 1))
+        self.window: int | None = common["window"]
+        self.attack: Spec = common["attack"]
+        if not isinstance(common["train"], Mapping):
+            raise UsageError("train must be a table")
+        self.recipe = build(Recipe, common["train"])
+        self.method = _method(self.attack, {k: v for k, v in keys.items() if k not in _COMMON})
+        self.overlap: int = getattr(self.method, "overlap", 0)
+        if self.window is not None:
+            check_value("window", self.window, int, (1, 1024))
+            if self.overlap >= self.window:
+                raise UsageError(f"--overlap must be less than the window of {self.window} frames")
 
-    def _check_queries(self) -> None:
-        searches = self.attack in ("square", "attackvqa")
-        if searches and not self.steer:
-            raise UsageError(f"the {self.attack} attack needs a metric to query: give --steer")
-        if self.steer and not searches and all(s.objective != "quality" for s in self.surrogates):
-            raise UsageError("--steer needs a preset with a quality direction, such as inflate")
-        if self.queries and not self.steer:
-            raise UsageError("--queries needs --steer")
-        if self.attack == "gradient" and (self.queries or 0) > MOST_STEERING_QUERIES:
-            raise UsageError(f"steering can use at most {MOST_STEERING_QUERIES} queries")
+    def __getattr__(self, key: str) -> Any:
+        if "method" not in vars(self) or key not in (
+            known := self._usual() | self.keys | self._values()
+        ):
+            raise AttributeError(key)
+        return known[key]
+
+    def _usual(self) -> dict[str, Any]:
+        return _COMMON | defaults(Gradient) | defaults(type(self.method))
+
+    def _values(self) -> dict[str, Any]:
+        return {key: getattr(self.method, key) for key in defaults(type(self.method))}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Preset) and self.keys == other.keys
+
+    def __repr__(self) -> str:
+        return f"Preset({', '.join(f'{key}={value!r}' for key, value in self.keys.items())})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (self.keys,)  # A class from a user's file cannot be pickled.
 
     @property
-    def models(self) -> list[str]:
-        """The built-in surrogates and the queried metric, by name."""
-        return [s.name for s in self.surrogates if s.built_in] + [*filter(None, [self.steer])]
+    def is_users_own(self) -> bool:
+        return not isinstance(self.attack, str) or self.attack not in METHODS
 
-    @property
-    def query_cap(self) -> int | None:
-        """The most queries for one video. The baselines have no cap unless one is given."""
-        steering = self.steer and self.attack == "gradient"
-        return self.queries or (STEERING_QUERIES if steering else None)
+    def takes(self, key: str) -> bool:
+        return key in _COMMON or key in defaults(type(self.method))
 
     def changed(self, **values: Any) -> "Preset":
         """Return a copy with the given keys changed; a value of None changes nothing."""
         changes = {key: value for key, value in values.items() if value is not None}
-        return build(Preset, vars(self) | _converted(changes))
+        if "eps" in changes:
+            changes["eps"] = parse_eps(changes["eps"])
+        preset = self.with_keys(**changes)
+        for key in changes:
+            if not preset.takes(key) or key in preset.method.idle_keys:
+                raise UsageError(f"{key} has no effect in the preset {self.name}")
+        return preset
 
-    def describe(self, *, defaults: bool = True) -> dict[str, Any]:
-        """Return the settings as plain data, with or without those that were left alone."""
-        usual = {} if defaults else {each.name: each.default for each in fields(self)}
-        table = {k: v for k, v in vars(self).items() if k not in usual or v != usual[k]}
-        table.pop("description", None)
-        return table | {"surrogates": [surrogate.describe() for surrogate in self.surrogates]}
+    def with_keys(self, **keys: Any) -> "Preset":
+        return Preset(**self.keys | keys)
+
+    def aimed_at(self, metric: Spec) -> "Preset":
+        assert self.method.target_key is not None
+        return self.with_keys(**{self.method.target_key: metric})
+
+    def describe(self) -> dict[str, Any]:
+        """Return every setting as plain data."""
+        common = {key: self.keys.get(key, usual) for key, usual in _COMMON.items()}
+        return _described(common | self._values())
+
+    def choices(self) -> dict[str, Any]:
+        """Return the settings that are not the defaults, so that a new key outdates nothing."""
+        usual = self._usual()
+        chosen = {key: value for key, value in self.keys.items() if value != usual.get(key)}
+        return _described({"surrogates": ()} | chosen)
 
 
-def _converted(values: dict[str, Any]) -> dict[str, Any]:
-    """Turn what a user writes for `eps` and `surrogates` into what a preset holds."""
-    if "eps" in values:
-        values["eps"] = parse_eps(values["eps"])
-    if "surrogates" in values:
-        values["surrogates"] = tuple(map(_surrogate, _as_tuple(values["surrogates"])))
-    return values
+def _rebuilt(keys: dict[str, Any]) -> Preset:
+    return Preset(**keys)
+
+
+def _described(keys: dict[str, Any]) -> dict[str, Any]:
+    named = {k: name_of(v) if callable(v) or isinstance(v, Method) else v for k, v in keys.items()}
+    if "surrogates" in keys:
+        named["surrogates"] = [surrogate.describe() for surrogate in keys["surrogates"]]
+    return {key: value for key, value in named.items() if key not in ("description", "train")}
+
+
+def _method(attack: Any, settings: dict[str, Any]) -> Method:
+    if isinstance(attack, str) and ":" not in attack:
+        if attack not in METHODS:
+            raise unknown("attack", attack, [*METHODS, "module:object"])
+        found: Any = METHODS[attack]
+    else:
+        found = imports.find(attack)
+    kind = found if isinstance(found, type) else type(found)
+    # Format 1 lets any attack carry the gradient attack's keys, which are then without effect.
+    own = {k: v for k, v in settings.items() if k in defaults(kind) or k not in defaults(Gradient)}
+    if isinstance(found, type) and issubclass(found, Method) and is_dataclass(found):
+        return build(found, own)
+    for key in own.keys() - defaults(kind).keys():
+        raise unknown("key", key, [*_COMMON, *defaults(kind)])
+    found = imports.instantiate(found, name_of(attack))
+    if isinstance(found, Method):
+        return replace(found, **own) if own else found  # type: ignore[type-var]
+    if not callable(found):
+        raise UsageError(f"{name_of(attack)} is neither a function nor a vqattack.Method")
+    return FromFunction(found)
 
 
 def _surrogate(value: Any) -> Surrogate:
@@ -208,42 +197,58 @@ def _surrogate(value: Any) -> Surrogate:
         return value
     if not isinstance(value, Mapping):
         return Surrogate(value)
-    for key in value.keys() & {each.name for each in fields(Preset)}:
+    for key in value.keys() & {*_COMMON, *(each.name for each in fields(Gradient))}:
         raise UsageError(f"'{key}' belongs above the first [[surrogates]]")
     return build(Surrogate, value)
 
 
 def built_in() -> dict[str, Path]:
-    package = Path(__file__).resolve().parents[1]
-    folder = package / "_presets" if (package / "_presets").is_dir() else package.parent / "presets"
-    return {path.stem: path for path in sorted(folder.glob("*.toml"), key=lambda path: path.stem)}
+    files = sorted(shipped_folder().glob("*.toml"), key=lambda path: path.stem)
+    return {path.stem: path for path in files}
 
 
-def preset_file(name: str | Path) -> Path:
-    """Return the file behind a built-in name or a user's path."""
+def preset_file(name: str | Path) -> Path | None:
+    """Return the file behind a built-in name or a user's path, and None for `module:object`."""
     shipped = built_in()
     if isinstance(name, str) and name in shipped:
         return shipped[name]
     path = Path(name)
-    if path.exists() or path.suffix == ".toml" or len(path.parts) > 1:
+    if path.is_file() or path.suffix in (".toml", ".safetensors"):
         return path
+    if ":" in path.name:
+        return None
     if name in _ENCODER_SPEEDS:
         raise UsageError(f"--preset chooses the attack; for the encoder use --enc preset={name}")
+    if path.exists() or len(path.parts) > 1:
+        return path
     raise unknown("preset", str(name), shipped)
 
 
-def load_preset(name: "str | Path | Preset" = DEFAULT) -> Preset:
-    """Return a built-in preset by name, or a user's by its path."""
+def load_preset(name: "Spec | Path | Preset | Method" = DEFAULT) -> Preset:
+    """Return a preset.
+
+    Args:
+        name: A built-in name, the path of a preset or a trained filter, `module:object`, or an
+            attack itself: a function `attack(clip, eps)` or a `Method`.
+    """
     if isinstance(name, Preset):
         return name
-    path = preset_file(name)
+    if not isinstance(name, str | Path) or (path := preset_file(name)) is None:
+        return Preset(name=name_of(name), attack=name)
+    if path.suffix == ".safetensors":
+        eps = read_record(path)["eps"]
+        return Preset(name=path.stem, attack="trained", eps=eps, file=str(path.resolve()))
     try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        for surrogate in _as_tuple(values.get("surrogates", ())):
-            if isinstance(surrogate, dict) and isinstance(surrogate.get("directions"), str):
-                surrogate["directions"] = str((path.parent / surrogate["directions"]).resolve())
-        values.setdefault("name", path.stem)
-        return build(Preset, _converted(values))
+        keys = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        for table, key in [
+            (keys, "file"),
+            *((s, "directions") for s in as_list(keys.get("surrogates", ()))),
+        ]:
+            if isinstance(table, dict) and isinstance(table.get(key), str):
+                table[key] = str((path.parent / table[key]).resolve())
+        if "eps" in keys:
+            keys["eps"] = parse_eps(keys["eps"])
+        return Preset(**{"name": path.stem} | keys)
     except UnicodeDecodeError:
         raise UsageError(f"preset {path}: it is not UTF-8 text; save it as UTF-8") from None
     except (OSError, ValueError) as error:

@@ -1,49 +1,26 @@
 """Everything that decides a run's result, apart from its input."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+from vqattack.config.identity import code_identity
 from vqattack.config.presets import Preset, format_eps
-from vqattack.errors import UsageError, unknown
-from vqattack.models.table import DIRECTIONS, model, rows_behind
-from vqattack.models.weights import locate
+from vqattack.errors import UsageError
+from vqattack.metrics.names import parse_metric
+from vqattack.models.imports import Spec, name_of
+from vqattack.models.runtime import Runtime
+from vqattack.models.table import is_row
 from vqattack.system.files import sha256
-from vqattack.system.serial import code_identity
+from vqattack.transforms.names import parse_transform
 
 try:
     VERSION = version("vqattack")
 except PackageNotFoundError:  # A bare checkout, as on a machine that only runs the benchmark.
     VERSION = "unknown"
-
-Precision = Literal["auto", "full", "half"]
-
-
-@dataclass(frozen=True)
-class Runtime:
-    """Where models come from and how they run."""
-
-    device: str = "auto"
-    precision: Precision = "auto"
-    compile: bool = False
-    weights: Mapping[str, Path] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        if self.precision not in ("auto", "full", "half"):
-            raise unknown("precision", self.precision, ("auto", "full", "half"))
-        for name in self.weights:
-            model(name)
-
-    def on(self, device: str | None) -> "Runtime":
-        return replace(self, device=device or self.device)
-
-    def checkpoints(self, names: Iterable[str]) -> dict[str, dict[str, str]]:
-        """Find or download the weights behind some models and metrics, and describe them."""
-        rows = dict.fromkeys(row for name in names for row in rows_behind(name))
-        return {row: locate(row, self.weights).describe() for row in rows}
 
 
 @dataclass(frozen=True)
@@ -51,18 +28,42 @@ class Settings:
     preset: Preset
     seed: int = 0
     runtime: Runtime = field(default_factory=Runtime)
+    defence: Spec | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**63:
             raise UsageError(f"the seed must be a whole number from 0 up, not {self.seed}")
+        if self.defence is not None:
+            parse_transform(self.defence)
+
+    def aimed(self, metrics: Sequence[Spec]) -> "Settings":
+        """Return settings whose attack, if it needs a metric and names none, aims at the first."""
+        method = self.preset.method
+        if self.defence is not None and not metrics and not method.knows_defence:
+            raise UsageError("--defence stands in front of a metric; give --metric")
+        if not method.wants_target or method.target is not None:
+            return self
+        if not metrics:
+            name, key = self.preset.name, method.target_key
+            raise UsageError(f"{name} must be aimed at a metric: give --{key}")
+        return replace(self, preset=self.preset.aimed_at(metrics[0]))
+
+    @property
+    def models(self) -> list[Spec]:
+        """The surrogates and the queried metric."""
+        method = self.preset.method
+        return [*method.models, *([] if method.queried is None else [method.queried])]
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that a run reads beside its input, which no output may replace."""
+        return [*self.preset.method.files.values(), *self.runtime.weights.values()]
 
     def checkpoints(self) -> dict[str, dict[str, str]]:
-        # CLIP last: its download is long, and pointless if another file cannot be had.
-        found = self.runtime.checkpoints(sorted(self.preset.models, key=lambda n: n == "clip"))
-        for surrogate in self.preset.surrogates:
-            path = Path(surrogate.directions or DIRECTIONS)
-            if surrogate.objective == "quality" and path.is_file():
-                found[f"{surrogate.name} directions"] = {"file": path.name, "sha256": sha256(path)}
+        found = self.runtime.checkpoints(map(source_of, self.models))
+        for name, path in self.preset.method.files.items():
+            if path.is_file():
+                found[name] = {"file": path.name, "sha256": sha256(path)}
         return found
 
     def describe(self) -> dict[str, Any]:
@@ -70,24 +71,30 @@ class Settings:
             "preset": self.preset.describe(),
             "seed": self.seed,
             "precision": self.runtime.precision,
+            "defence": self.defence and name_of(self.defence),
         }
 
     def identity(self) -> list[Any]:
-        """Return what must be unchanged, beside the weights, for an earlier result to stand."""
-        preset = self.preset
-        code = [s.model for s in preset.surrogates if not s.built_in] + [preset.steer or ""]
-        # Without the defaults, so that a key added in a later release outdates nothing.
-        keys = preset.describe(defaults=False)
-        return [keys, self.seed, self.runtime.precision, [code_identity(spec) for spec in code]]
+        """Return what must be unchanged, beside weights and behaviour, for a result to stand."""
+        preset, method = self.preset, self.preset.method
+        code = [spec for spec in method.models if not is_row(spec)] + [method.queried or ""]
+        code += [] if self.defence is None else [self.defence]
+        code += [preset.attack] if preset.is_users_own else []
+        choices = preset.choices()
+        choices.pop("file", None)  # Its content counts, and not its place.
+        return [choices, self.seed, self.runtime.precision, [code_identity(each) for each in code]]
 
     def comment(self) -> str:
         """Return the tag that marks an output as perturbed."""
         preset = self.preset
-        values: dict[str, Any] = {
-            "preset": preset.name,
-            "eps": format_eps(preset.eps),
-            "iters": preset.iters,
-        }
-        extras = {"window": preset.window, "hide": preset.hide, "survive": preset.survive}
-        values |= {k: v for k, v in (extras | {"queries": preset.query_cap}).items() if v}
-        return f"Perturbed by vqattack {VERSION}: {json.dumps(values | {'seed': self.seed})}"
+        keys = ("iters", "window", "overlap", "hide", "survive")
+        values = {key: getattr(preset, key) for key in keys if preset.takes(key)}
+        values["queries"] = getattr(preset.method, "query_cap", None)
+        values = {"preset": preset.name, "eps": format_eps(preset.eps)} | values
+        tag = {key: value for key, value in values.items() if value} | {"seed": self.seed}
+        return f"Perturbed by vqattack {VERSION}: {json.dumps(tag)}"
+
+
+def source_of(spec: Spec) -> Spec:
+    """Return a surrogate or metric without the prefixes that declare things about it."""
+    return spec if is_row(spec) else parse_metric(spec).source

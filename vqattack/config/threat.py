@@ -1,33 +1,45 @@
 """What an attacker has, worked out from the models in use."""
 
-from vqattack.config.presets import Preset
-from vqattack.models.table import MODELS, TARGET_BACKBONE, rows_behind
+from collections.abc import Callable
 
-_SAME_MODEL = {"pyiqa:topiq_nr-spaq": "spaq", "pyiqa:nima": "nima", "pyiqa:paq2piq": "paq2piq"}
-_WEAKEST_FIRST = ("control", "transfer", "shared backbone", "query", "white box")
+from vqattack.attacks.method import Method
+from vqattack.metrics.names import LEARNED
+from vqattack.models.identity import Identity
+from vqattack.models.imports import Spec, name_of
+
+CONTROL, TRANSFER, SHARED, QUERY, WHITE_BOX = WEAKEST_FIRST = (
+    "control",
+    "transfer",
+    "shared backbone",
+    "query",
+    "white box",
+)
+UNDECLARED = "undeclared"
+
+Identify = Callable[[Spec], Identity]
 
 
-def _identity(name: str) -> str:
-    name = name.removeprefix("lower:")
-    return _SAME_MODEL.get(name, name)
+def by_name(spec: Spec) -> Identity:
+    """Identify a model without loading it, which is enough for the built-in ones."""
+    return Identity.of(name_of(spec))
 
 
-def threat_model(preset: Preset, metric: str | None = None) -> str:
-    """Label an attack on `metric`, or with none, on the target that it knows best."""
-    if metric is None:
-        targets = [name for name, row in MODELS.items() if row.family == "head"]
-        targets += [s.name for s in preset.surrogates if s.objective == "score" and not s.built_in]
-        targets += filter(None, [preset.steer])
-        return max((threat_model(preset, name) for name in targets), key=_WEAKEST_FIRST.index)
-    if preset.attack in ("noise", "sharpen"):
-        return "control"
-    target = _identity(metric)
-    surrogates = {_identity(surrogate.name) for surrogate in preset.surrogates}
-    if target in surrogates:
-        return "white box"
-    if preset.steer and target == _identity(preset.steer):
-        return "query"
-    weights = {row for name in surrogates for row in rows_behind(name)}
-    return (
-        "shared backbone" if TARGET_BACKBONE in weights & set(rows_behind(target)) else "transfer"
-    )
+def threat_model(
+    method: Method, target: Identity | None = None, identify: Identify = by_name
+) -> str:
+    """Label an attack on a metric, or with none, on the metric that it knows best."""
+    if method.threat_model:
+        return method.threat_model
+    known = [*map(identify, method.models), *method.learned_from]
+    queried = [] if method.queried is None else [identify(method.queried)]
+    if not known and not queried:
+        return UNDECLARED
+    if target is None:
+        targets = [*map(Identity.of, LEARNED), *queried, *method.known_metrics(identify)]
+        labels = (threat_model(method, each, identify) for each in targets)
+        return max(labels, key=WEAKEST_FIRST.index)
+    if any(map(target.is_same, known)):
+        return WHITE_BOX
+    if any(map(target.is_same, queried)):
+        return QUERY
+    return SHARED if any(map(target.shares_with, known)) else TRANSFER

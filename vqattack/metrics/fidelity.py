@@ -1,71 +1,97 @@
 """Metrics that compare a video with its original: PSNR, SSIM and VMAF."""
 
+from collections.abc import Callable
 from contextlib import closing
+from fractions import Fraction
 from statistics import fmean
 
-import numpy as np
 import torch
+from torch import Tensor
 
 from vqattack.errors import MetricError
-from vqattack.metrics.base import Metric, Scoring, Subject, View
+from vqattack.metrics.base import Metric, Scoring, VideoInfo
+from vqattack.metrics.names import VMAF_MODELS
+from vqattack.models.cache import Models
+from vqattack.models.identity import Identity
+from vqattack.transforms.filters import gaussian, luma
 from vqattack.video.change import decibels
 from vqattack.video.vmaf import Vmaf
 
-_SSIM_WINDOW = 11
+_SSIM_SIGMA, _SSIM_RADIUS = 1.5, 5
 
 
-def _original(view: View) -> View:
-    assert view.reference is not None
-    return view.reference
+class _Fidelity(Metric):
+    needs_reference = takes_batches = True
+
+    def __init__(self, name: str, models: Models) -> None:
+        self.name, self.identity, self._models = name, Identity.of(name), models
 
 
-class Psnr(Metric):
+class Psnr(_Fidelity):
     """Of the mean squared error over all frames, in 8-bit RGB."""
 
-    name, needs_reference = "psnr", True
+    def differentiable(self, rate: Fraction, *, smooth: bool = False) -> Callable[..., Tensor]:
+        return lambda rgb, clean: -10 * ((rgb - clean).square().mean((1, 2, 3)) + 1e-12).log10()
 
-    def watch(self, subject: Subject) -> Scoring:
+    def watch(self, video: VideoInfo) -> Scoring:
         errors = []
         while (view := (yield)) is not None:
-            errors.append(float((view.levels.float() - _original(view).levels).square().mean()))
+            errors.append(float(view.levels.float().sub_(view.original.levels).square_().mean()))
         return decibels(fmean(errors)), [decibels(error) for error in errors]
 
 
-class Ssim(Metric):
-    """Wang and others' definition, on the BT.601 luma of RGB, without downscaling."""
+def ssim(rgb: Tensor, reference: Tensor) -> Tensor:
+    """Wang and others' definition, on BT.601 luma and without downscaling, for each frame."""
+    x, y = luma(rgb), luma(reference)
+    # The sum and the difference need four filtered maps where x and y need five. Centring the
+    # sum keeps its variance clear of float32's rounding.
+    both = torch.cat([x + y - 1, x - y], 1)
+    means, squares = gaussian(torch.cat([both, both.square()], 1), _SSIM_SIGMA, _SSIM_RADIUS).split(
+        2, 1
+    )
+    (total, gap), (total_variance, gap_variance) = (
+        means.unbind(1),
+        (squares - means.square()).unbind(1),
+    )
+    total, gap = (total + 1).square() + 2 * 0.01**2, gap.square()
+    total_variance = total_variance + 2 * 0.03**2
+    likeness = (total - gap) * (total_variance - gap_variance)
+    return (likeness / ((total + gap) * (total_variance + gap_variance))).mean((1, 2))
 
-    name, needs_reference = "ssim", True
 
-    def watch(self, subject: Subject) -> Scoring:
-        from skimage.metrics import structural_similarity
+class Ssim(_Fidelity):
+    def differentiable(self, rate: Fraction, *, smooth: bool = False) -> Callable[..., Tensor]:
+        return ssim
 
-        if min(subject.clip.traits.layout.shown_size) < _SSIM_WINDOW:
-            raise MetricError(f"SSIM needs frames of at least {_SSIM_WINDOW} pixels a side")
+    def watch(self, video: VideoInfo) -> Scoring:
+        if min(video.format.traits.layout.shown_size) <= 2 * _SSIM_RADIUS:
+            raise MetricError(f"SSIM needs frames of at least {2 * _SSIM_RADIUS + 1} pixels a side")
         values = []
         while (view := (yield)) is not None:
-            pair = [self._luma(frame) for frame in (view, _original(view))]
-            value = structural_similarity(
-                *pair, data_range=255, gaussian_weights=True, use_sample_covariance=False
-            )
-            values.append(float(value))
+            values.append(float(ssim(view.rgb, view.original.rgb)))
         return fmean(values), values
 
-    @staticmethod
-    def _luma(view: View) -> np.ndarray:
-        red, green, blue = view.levels
-        return (0.299 * red + 0.587 * green + 0.114 * blue).cpu().numpy()
 
+class VmafMetric(_Fidelity):
+    """Scores come from libvmaf, and gradients from vmaf-torch."""
 
-class VmafMetric(Metric):
-    needs_reference = True
+    def __init__(self, name: str, models: Models) -> None:
+        super().__init__(name, models)
+        self.identity = Identity(frozenset([name]), frozenset(["VMAF's features"]))
 
-    def __init__(self, name: str, model: str) -> None:
-        self.name, self._model = name, model
+    def differentiable(self, rate: Fraction, *, smooth: bool = False) -> Callable[..., Tensor]:
+        from vmaf_torch import VMAF
 
-    def watch(self, subject: Subject) -> Scoring:
-        assert subject.reference is not None
-        with closing(Vmaf(self._model, subject.clip, torch.get_num_threads())) as meter:
+        # Motion is the reference's alone. Unclipped, the score keeps a slope above 100.
+        options = {"enable_motion": False, "NEG": self.name == "vmaf-neg"}
+        model = self._models.once(
+            lambda: VMAF(**options).to(self._models.device), "vmaf", self.name
+        )
+        return lambda rgb, clean: model(16 + 219 * luma(clean), 16 + 219 * luma(rgb))[:, 0]
+
+    def watch(self, video: VideoInfo) -> Scoring:
+        with closing(Vmaf(VMAF_MODELS[self.name], video.format, torch.get_num_threads())) as meter:
             while (view := (yield)) is not None:
-                meter.add(view.picture.planes, _original(view).picture.planes)
+                meter.add(view.picture.planes, view.original.picture.planes)
             values = meter.finish()
         return fmean(values), values

@@ -3,12 +3,12 @@
 import io
 from collections.abc import Sequence
 
-import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from vqattack.metrics.base import View
-from vqattack.metrics.scoring import Gain
+from vqattack.metrics.results import Gain
 from vqattack.planes import Rgb
+from vqattack.video.change import amplified
 
 _NARROWEST, _GAP = 320, 8
 
@@ -28,9 +28,7 @@ class Snapshot:
 
     def draw(self, gains: Sequence[Gain], kind: str = "PNG") -> bytes:
         clean, attacked = self._pair
-        difference = attacked.astype(np.int16) - clean
-        factor = max(127 // max(int(np.abs(difference).max()), 1), 1)
-        amplified = (128 + factor * difference).clip(0, 255).astype(np.uint8)
+        difference, factor = amplified(clean, attacked)
         captions = [
             ["clean", *(f"{gain.metric} {gain.clean:.3f}" for gain in gains)],
             ["attacked", *(f"{g.metric} {g.attacked:.3f} ({g.gain:+.3f})" for g in gains)],
@@ -45,7 +43,7 @@ class Snapshot:
         )
         pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(size)
         for index, (frame, lines) in enumerate(
-            zip((clean, attacked, amplified), captions, strict=True)
+            zip((clean, attacked, difference), captions, strict=True)
         ):
             left = index * (width + _GAP)
             sheet.paste(

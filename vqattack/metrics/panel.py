@@ -1,117 +1,103 @@
 """Several metrics watching one decode of a video."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Self
 
 import torch
-from torch import nn
 
-from vqattack.config.settings import Runtime
-from vqattack.errors import UsageError
-from vqattack.metrics.base import Metric, Subject, View
-from vqattack.metrics.custom import COMMAND, FromCallable, FromCommand
-from vqattack.metrics.fidelity import Psnr, Ssim, VmafMetric
-from vqattack.metrics.learned import Learned
-from vqattack.metrics.names import LEARNED, VMAF_MODELS, MetricSpec, metric_name
-from vqattack.models.foreign import LOWER, load_foreign
-from vqattack.models.networks import load_head, load_pooled
-from vqattack.models.table import TARGET_BACKBONE
+from vqattack.errors import MetricError, UsageError
+from vqattack.metrics.base import Metric, Scoring, VideoInfo, View, finish
+from vqattack.metrics.loading import load_metric
+from vqattack.metrics.names import by_name
+from vqattack.metrics.results import Score
+from vqattack.models.cache import Models
+from vqattack.models.imports import Spec, users_code
 from vqattack.planes import Picture
-from vqattack.system.hardware import choose_device, own_state
+from vqattack.system.hardware import exact_arithmetic, own_state
 
 
 @dataclass(frozen=True)
-class Score:
-    """One metric's verdict on one video."""
-
-    metric: str
-    score: float
-    frames: int
-    lower_is_better: bool
-    per_frame: list[float] | None
-
-
 class Panel:
-    """Loaded metrics, ready for any number of videos."""
+    """Loaded metrics by name, ready for any number of videos."""
 
-    def __init__(self, specs: Sequence[MetricSpec], runtime: Runtime) -> None:
-        self.device, self._runtime = choose_device(runtime.device), runtime
-        unique = list(dict.fromkeys(specs))
-        names = [metric_name(spec) for spec in unique]
-        if len(set(names)) < len(names):
-            raise UsageError(f"two metrics share a name: {', '.join(names)}")
-        self.checkpoints = runtime.checkpoints(spec for spec in unique if isinstance(spec, str))
-        with own_state(self.device):
-            self.metrics = [self._load(spec) for spec in unique]
+    metrics: Mapping[str, Metric]
+    device: torch.device
 
-    @cached_property
-    def _backbone(self) -> nn.Module:
-        return load_pooled(TARGET_BACKBONE, ["layer4"], self._runtime.weights).to(self.device)
-
-    def _load(self, spec: MetricSpec) -> Metric:
-        name = metric_name(spec)
-        if spec in LEARNED:
-            head = load_head(name, self._runtime.weights).to(self.device)
-            return Learned(name, self._backbone, head)
-        if spec in ("psnr", "ssim"):
-            return Psnr() if spec == "psnr" else Ssim()
-        if isinstance(spec, str) and spec in VMAF_MODELS:
-            return VmafMetric(name, VMAF_MODELS[name])
-        if name.removeprefix(LOWER).startswith(COMMAND):
-            return FromCommand(name)
-        return FromCallable(name, load_foreign(spec, self.device))
-
-    def only(self, names: Sequence[str]) -> "Panel":
-        """Return a panel of some of these metrics, without loading them again."""
-        panel = copy(self)
-        panel.metrics = [metric for metric in self.metrics if metric.name in names]
-        return panel
-
-    def sit(self, subject: Subject, metrics: Iterable[Metric] | None = None) -> "Sitting":
-        """Start scoring a video, with all of the metrics or some."""
-        return Sitting(list(self.metrics if metrics is None else metrics), subject, self.device)
+    @classmethod
+    def load(cls, specs: Sequence[Spec], models: Models, defence: Spec | None = None) -> "Panel":
+        named = by_name(specs).items()
+        return cls(
+            {name: load_metric(spec, models, defence) for name, spec in named}, models.device
+        )
 
 
-class Sitting:
+def sampled_frames(metric: Metric, video: VideoInfo) -> list[int] | None:
+    """Return, in order, the frames that a metric looks at; None for all."""
+    if metric.sample is None or video.sampled:
+        return None
+    if video.length is None:
+        raise MetricError(f"{metric.name} samples its frames, so it needs a file and not a stream")
+    length = video.length()
+    with users_code(metric.name):
+        frames = sorted({int(frame) for frame in metric.sample(length, float(video.format.rate))})
+    if not frames or frames[0] < 0 or frames[-1] >= length:
+        raise MetricError(f"{metric.name} must sample some of the frames 0 to {length - 1}")
+    return frames
+
+
+class Scorer:
     """The scoring of one video, fed a frame at a time."""
 
-    def __init__(self, metrics: list[Metric], subject: Subject, device: torch.device) -> None:
-        self._metrics, self._subject, self._device = metrics, subject, device
-        self._frames = 0
-        self._scorings = [metric.watch(subject) for metric in metrics]
-        for metric, scoring in zip(metrics, self._scorings, strict=True):
-            if metric.needs_reference and subject.reference is None:
-                raise UsageError(f"{metric.name} compares with the original; give it as --ref")
-            next(scoring)
+    def __init__(self, panel: Panel, video: VideoInfo) -> None:
+        self._panel, self._video, self.frames = panel, video, 0
+        self._scorings: list[tuple[Scoring, set[int] | None]] = []
+        for name, metric in panel.metrics.items():
+            if metric.needs_reference and not video.has_reference:
+                raise UsageError(f"{name} compares with the original; give it as --ref")
+            wanted = sampled_frames(metric, video)
+            next(scoring := metric.watch(video))
+            self._scorings.append((scoring, None if wanted is None else set(wanted)))
 
     @contextmanager
     def _exactly(self) -> Iterator[None]:
-        # cuDNN would otherwise round to TF32 and pick its algorithms by timing them.
-        flags = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
-        with own_state(self._device), torch.no_grad(), flags:
+        with own_state(self._panel.device), torch.no_grad(), exact_arithmetic():
             yield
 
     def add(self, picture: Picture, reference: Picture | None = None) -> None:
-        view = View(picture, self._subject.clip, self._device)
-        if reference is not None and self._subject.reference is not None:
-            view.reference = View(reference, self._subject.reference, self._device)
+        view = View(picture, self._video.format, self._panel.device)
+        if reference is not None and self._video.has_reference:
+            view.reference = View(reference, self._video.format, self._panel.device)
         with self._exactly():
-            for scoring in self._scorings:
-                scoring.send(view)
-        self._frames += 1
+            for scoring, wanted in self._scorings:
+                if wanted is None or self.frames in wanted:
+                    scoring.send(view)
+        self.frames += 1
 
     def finish(self) -> list[Score]:
-        scores = []
-        for metric, scoring in zip(self._metrics, self._scorings, strict=True):
-            try:
-                with self._exactly():
-                    scoring.send(None)
-            except StopIteration as end:
-                score, values = end.value
-                scores.append(
-                    Score(metric.name, score, self._frames, metric.lower_is_better, values)
-                )
-        return scores
+        with self._exactly():
+            results = [finish(scoring) for scoring, _ in self._scorings]
+        return [
+            Score(name, score, self.frames, metric.lower_is_better, values)
+            for (name, metric), (score, values) in zip(
+                self._panel.metrics.items(), results, strict=True
+            )
+        ]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for scoring, _ in self._scorings:  # So that they remove their temporary files.
+            scoring.close()
+
+
+def score_pictures(
+    panel: Panel, video: VideoInfo, pictures: Sequence[Picture], references: Sequence[Picture]
+) -> list[Score]:
+    """Score frames that are in memory."""
+    with Scorer(panel, video) as scorer:
+        for pair in zip(pictures, references, strict=True):
+            scorer.add(*pair)
+        return scorer.finish()

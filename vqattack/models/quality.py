@@ -10,17 +10,17 @@ from vqattack.models.tuned.frozen import fold_batch_norms
 from vqattack.models.tuned.resnet import Trunk
 
 
-def spaq(state: State, tap: str, smooth: bool) -> nn.Module:
+def spaq(state: State, tap: str) -> nn.Module:
     """Build SPAQ from its authors' `BL_release.pt`, or from pyiqa's `topiq_nr-spaq`."""
     if authors := under(state, "backbone."):
         stage = "layer4" if tap == "score" else tap
-        trunk = Trunk("resnet50", authors, stage, statistics=UNCHANGED, smooth=smooth)
+        trunk = Trunk("resnet50", authors, stage, statistics=UNCHANGED)
         if tap != "score":
             return trunk
         head = assemble(lambda: nn.Linear(2048, 1), under(authors, "fc."))
         return nn.Sequential(trunk, nn.AdaptiveAvgPool2d(1), nn.Flatten(), head)
     if tap != "score":
-        return Trunk("resnet50", under(state, "semantic_model."), tap, smooth=smooth)
+        return Trunk("resnet50", under(state, "semantic_model."), tap)
     return _Topiq(state)
 
 
@@ -68,7 +68,7 @@ class Nima(nn.Module):
 class Paq2piq(nn.Module):
     """PaQ-2-PiQ up to its `body`, its `roi_pool` over the whole frame, or its `score`."""
 
-    def __init__(self, state: State, tap: str, smooth: bool) -> None:
+    def __init__(self, state: State, tap: str) -> None:
         super().__init__()
         self.tap = tap
         names = {"0": "conv1", "1": "bn1"} | {str(n): s for n, s in enumerate(STAGES, 4)}
@@ -76,7 +76,7 @@ class Paq2piq(nn.Module):
         for key, value in without(state, "head.").items():
             index, _, rest = key.removeprefix("body.").partition(".")
             body[f"{names.get(index, index)}.{rest}"] = value
-        self.body = Trunk("resnet18", body, "layer4", statistics=UNCHANGED, smooth=smooth)
+        self.body = Trunk("resnet18", body, "layer4", statistics=UNCHANGED)
         self.head = assemble(_paq2piq_head, under(state, "head."))
 
     def forward(self, rgb: Tensor) -> Tensor:

@@ -1,8 +1,11 @@
 """Reading a checkpoint into a network: safely, strictly and without random initialisation."""
 
+import argparse
+import re
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -14,6 +17,12 @@ State = Mapping[str, Tensor]
 Network = TypeVar("Network", bound=nn.Module)
 
 _WRAPPERS = ("params", "state_dict", "model")
+# Training scripts often save a NumPy number or their arguments beside the tensors.
+_SCALAR = np.float64(0).__reduce__()[0]
+_HARMLESS: list[Any] = [
+    *(_SCALAR, (_SCALAR, "numpy.core.multiarray.scalar"), np.dtype, argparse.Namespace),
+    *(type(np.dtype(kind)) for kind in "?ilqefd"),
+]
 
 
 def read_state(checkpoint: Checkpoint) -> State:
@@ -22,12 +31,15 @@ def read_state(checkpoint: Checkpoint) -> State:
     try:
         if path.suffix == ".safetensors":
             return load_file(path)
-        state = torch.load(path, map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals(_HARMLESS):
+            state = torch.load(path, map_location="cpu", weights_only=True)
         state = next((state[key] for key in _WRAPPERS if key in state), state)
         return {key.removeprefix("module."): value for key, value in state.items()}
     except Exception as error:  # Unpickling a damaged file can raise nearly anything.
+        refused = re.search(r"GLOBAL (\S+)", str(error))
+        cause = f"it holds a {refused[1]}; save its tensors alone" if refused else reason(error)
         raise WeightsError(
-            f"{path} is not a plain file of tensors for {checkpoint.model}: {reason(error)[:80]}"
+            f"{path} is not a plain file of tensors for {checkpoint.model}: {cause[:120]}"
         ) from error
 
 

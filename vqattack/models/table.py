@@ -1,9 +1,9 @@
 """One row for each model. Importing this is cheap: nothing here needs torch."""
 
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cache
 
-from vqattack.errors import unknown
+from vqattack.errors import UsageError, unknown
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,7 @@ class HubFile:
 
     repository: str
     filename: str
+    sha256: str | None = None
 
     @property
     def local_name(self) -> str:
@@ -31,6 +32,8 @@ class WebFile:
 
     url: str
     sha256: str | None = None
+    git_blob: str | None = None
+    """Git's own checksum of it."""
 
     @property
     def local_name(self) -> str:
@@ -46,37 +49,57 @@ class Model:
     family: str
     """The key of its builder in `networks.BUILDERS`; video metrics' heads are `head`."""
     taps: tuple[str, ...]
-    """Where it can be cut, shallowest first. `score` is the whole model."""
+    """Where it can be cut, the usual place first. `score` is the whole model."""
     source: HubFile | WebFile
     licence: str
     paper: str
 
 
 STAGES = ("layer1", "layer2", "layer3", "layer4")
+TIMM = "timm:"
 PYIQA = "chaofengc/IQA-PyTorch-Weights"
 PYIQA_LICENCE = "PolyForm Noncommercial 1.0.0"
 GITHUB = "https://raw.githubusercontent.com"
-DIRECTIONS = Path(__file__).with_name("directions.safetensors")
 TARGET_BACKBONE = "resnet50.tv_in1k"
 
 
-def _imagenet(name: str, licence: str) -> Model:
-    source = HubFile(f"timm/{name}", "model.safetensors")
+def _imagenet(name: str, licence: str, sha256: str) -> Model:
+    source = HubFile(f"timm/{name}", "model.safetensors", sha256)
     family = name.partition(".")[0]
     return Model(name, "ImageNet classifier", family, STAGES, source, licence, "He et al. 2016")
 
 
 _ROWS = (
-    _imagenet("resnet50.a1_in1k", "Apache-2.0"),
-    _imagenet(TARGET_BACKBONE, "BSD-3-Clause"),
-    _imagenet("resnet18.a1_in1k", "Apache-2.0"),
-    _imagenet("resnet18.tv_in1k", "BSD-3-Clause"),
+    _imagenet(
+        "resnet50.a1_in1k",
+        "Apache-2.0",
+        "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
+    ),
+    _imagenet(
+        TARGET_BACKBONE,
+        "BSD-3-Clause",
+        "5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888",
+    ),
+    _imagenet(
+        "resnet18.a1_in1k",
+        "Apache-2.0",
+        "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
+    ),
+    _imagenet(
+        "resnet18.tv_in1k",
+        "BSD-3-Clause",
+        "694f673df6520a3158624e8a89af086f59923ee4cd7436fe5bc3bc71d295ad81",
+    ),
     Model(
         "clip",
         "OpenAI's CLIP ViT-B/32",
         "clip",
         ("embedding",),
-        HubFile("timm/vit_base_patch32_clip_224.openai", "open_clip_model.safetensors"),
+        HubFile(
+            "timm/vit_base_patch32_clip_224.openai",
+            "open_clip_model.safetensors",
+            "e6d1bd7789aa45192b3bf90570a789b478bae1b74ebcce7eddd908e83a2b7c31",
+        ),
         "MIT",
         "Radford et al. 2021",
     ),
@@ -137,8 +160,9 @@ _ROWS = (
         "head",
         (),
         WebFile(
-            f"{GITHUB}/GZHU-DVL/TiVQA/00372a5/models/"
-            "TiVQA-KoNViD-1k-44--0.52--16--248--64--LBP_10_4"
+            f"{GITHUB}/GZHU-DVL/TiVQA/00372a5af7f8bdd4bb54947896f38e7f8cff04c9/models/"
+            "TiVQA-KoNViD-1k-44--0.52--16--248--64--LBP_10_4",
+            git_blob="2289bfe6b026b1e0d8720163217619ae9caaee74",
         ),
         "research use only",
         "Zhang and Wang 2022",
@@ -147,19 +171,41 @@ _ROWS = (
 MODELS = {row.name: row for row in _ROWS}
 
 
+def is_row(spec: object) -> bool:
+    """Tell a model that vqattack builds itself from a user's own."""
+    return isinstance(spec, str) and (spec in MODELS or spec.startswith(TIMM))
+
+
 def model(name: str) -> Model:
+    """Return a model's row. `timm:NAME` has one too, and is the table's own where that has it."""
+    if name.startswith(TIMM):
+        return MODELS.get(name.removeprefix(TIMM)) or _timm_row(name.removeprefix(TIMM))
     if name not in MODELS:
-        raise unknown("model", name, MODELS)
+        raise unknown("model", name, [*MODELS, f"{TIMM}NAME"])
     return MODELS[name]
 
 
-def name_of(spec: object) -> str:
-    """Return what a model or metric is called in results, given its name or the object itself."""
-    return spec if isinstance(spec, str) else getattr(spec, "__name__", type(spec).__name__)
+@cache
+def _timm_row(name: str) -> Model:
+    import timm
+
+    known = timm.list_pretrained()
+    if name not in known and not (timm.is_model_pretrained(name) and "." not in name):
+        raise unknown("timm model", name, known)
+    config = timm.get_pretrained_cfg(name)
+    if (tagged := f"{name.partition('.')[0]}.{config.tag}") in MODELS:
+        return MODELS[tagged]
+    if not config.hf_hub_id:
+        raise UsageError(f"timm's {name} is not on the Hugging Face hub")
+    file = (config.hf_hub_filename or "pytorch_model.bin").replace("pytorch_model.bin", "model")
+    source = HubFile(config.hf_hub_id, file if "." in file else f"{file}.safetensors")
+    taps = tuple(f"layer{number}" for number in (*range(1, 48), 0))
+    return Model(TIMM + tagged, "from timm", "timm", taps, source, config.license or "", "")
 
 
-def rows_behind(name: str) -> tuple[str, ...]:
+def rows_behind(spec: object) -> tuple[str, ...]:
     """Return the rows whose weights a model or metric needs: none for one outside the table."""
-    if name not in MODELS:
+    if not is_row(spec):
         return ()
-    return (name, TARGET_BACKBONE) if MODELS[name].family == "head" else (name,)
+    row = model(str(spec))
+    return (row.name, TARGET_BACKBONE) if row.family == "head" else (row.name,)

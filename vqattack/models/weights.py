@@ -33,6 +33,7 @@ class Checkpoint:
 def locate(name: str, overrides: Mapping[str, Path]) -> Checkpoint:
     """Return a model's weights: the user's file, else a local copy, else a download."""
     row = model(name)
+    name = row.name
     if name in overrides:
         path = Path(overrides[name])
         if not path.is_file():
@@ -40,7 +41,7 @@ def locate(name: str, overrides: Mapping[str, Path]) -> Checkpoint:
         return Checkpoint(name, path, path.name, _digest(path))
     path = cached(row) or _download(row)
     digest = _digest(path)
-    if isinstance(row.source, WebFile) and row.source.sha256 not in (None, digest):
+    if row.source.sha256 not in (None, digest):
         raise WeightsError(
             f"{path} is not the published file for {name} (its checksum differs); "
             f"delete it, or use it on purpose with --weights {name}=PATH"
@@ -102,7 +103,11 @@ def _from_hub(source: HubFile) -> Path:
 def _from_web(source: WebFile) -> Path:
     with urllib.request.urlopen(source.url, timeout=60) as response:
         data = response.read()
-    if source.sha256 not in (None, hashlib.sha256(data).hexdigest()):
+    sha, blob = hashlib.sha256(data), hashlib.sha1(b"blob %d\0" % len(data) + data)
+    if source.sha256 not in (None, sha.hexdigest()) or source.git_blob not in (
+        None,
+        blob.hexdigest(),
+    ):
         raise ValueError("the download's checksum is wrong")
     path = _own_cache() / source.local_name
     path.parent.mkdir(parents=True, exist_ok=True)

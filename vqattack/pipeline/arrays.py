@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from vqattack.errors import UsageError
-from vqattack.pipeline.attacker import Attacker, attacked
+from vqattack.pipeline.attacker import Attacker
 from vqattack.planes import Planes
 from vqattack.system.progress import OnProgress, Progress
 from vqattack.video.clips import ClipFormat
+from vqattack.video.read.footage import Footage
 from vqattack.video.traits import Traits
 
 _PEAK_16 = 65535
@@ -60,9 +61,12 @@ def _like(original: Any, tensor: Tensor, planes: Planes) -> Any:
 
 
 def attack_arrays(
-    attacker: Attacker, frames: Iterable[Any], progress: OnProgress, total: int | None = None
+    attacker: Attacker, frames: Iterable[Any], progress: OnProgress, *, whole: bool = False
 ) -> Iterator[Any]:
-    """Yield each frame attacked, in the type, layout and device that it came in."""
+    """Yield each frame attacked, in the type, layout and device that it came in.
+
+    `whole` says that the frames are a clip, which can be read again.
+    """
     pairs = ((frame, _as_tensor(frame)) for frame in frames)
     if (first := next(pairs, None)) is None:
         return
@@ -76,8 +80,15 @@ def attack_arrays(
             yield tuple(_codes(tensor))
 
     traits = Traits.of_rgb(model.shape[2], model.shape[1], 8 if model.dtype == torch.uint8 else 16)
-    run = attacker.start(ClipFormat(traits), lambda done: progress(Progress(done, total)))
-    for done, changed in enumerate(attacked(run, planes()), 1):
+    clip: Any = frames
+    total, footage = None, None
+    if whole:
+        total = len(clip)
+        footage = Footage(lambda: (tuple(_codes(_as_tensor(each))) for each in clip), traits.layout)
+    run = attacker.start(
+        ClipFormat(traits), tick=lambda done: progress(Progress(done, total)), footage=footage
+    )
+    for done, changed in enumerate(attacker.attacked(run, planes()), 1):
         run.tick(done)
         yield _like(*held.popleft(), changed)
 
@@ -88,7 +99,7 @@ def attack_clip(attacker: Attacker, clip: Any, progress: OnProgress) -> Any:
         raise UsageError(
             f"a clip must be a tensor or array, (N, 3, H, W) or (N, H, W, 3), not {got}"
         )
-    frames = list(attack_arrays(attacker, clip, progress, len(clip)))
+    frames = list(attack_arrays(attacker, clip, progress, whole=True))
     return torch.stack(frames) if isinstance(clip, Tensor) else np.stack(frames)
 
 

@@ -1,48 +1,39 @@
 """Fitting quality directions on any videos. It needs no labels and no target metric."""
 
-import io
-import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image
 from safetensors.torch import save
 from torch import Tensor
 from torch.nn import functional as F
 
-from vqattack.attacks.filters import blur
-from vqattack.config.settings import Runtime
 from vqattack.errors import InputError, UsageError
+from vqattack.metrics.base import View
+from vqattack.models.cache import Models
 from vqattack.models.directions import SPREAD, key
-from vqattack.models.networks import load_pooled
+from vqattack.models.pooling import means
+from vqattack.models.runtime import Runtime
 from vqattack.models.table import STAGES, model
-from vqattack.models.tuned.resnet import means
 from vqattack.system.files import write_whole
-from vqattack.system.hardware import choose_device, own_state, seeded
+from vqattack.system.hardware import own_state, seeded
 from vqattack.system.progress import OnProgress, Progress, ignore
+from vqattack.transforms.defences import Jpeg, random_crop
+from vqattack.transforms.filters import blur
+from vqattack.video.clips import ClipFormat
 from vqattack.video.options import Reading
 from vqattack.video.read.source import Source
 
 MODELS = ("resnet18.tv_in1k", "resnet18.a1_in1k", "resnet50.a1_in1k")
 CROPS_PER_VIDEO, FRAME_STEP, CROP = 16, 15, (272, 480)
 
-
-def _jpeg(frame: Tensor) -> Tensor:
-    file = io.BytesIO()
-    Image.fromarray((frame[0] * 255).round().byte().permute(1, 2, 0).numpy()).save(
-        file, "JPEG", quality=12
-    )
-    return torch.from_numpy(np.array(Image.open(file))).permute(2, 0, 1)[None] / 255
-
-
 DEGRADE: dict[str, Callable[[Tensor], Tensor]] = {
     "blur": lambda x: blur(x, 1.5),
     "motion": lambda x: F.avg_pool2d(F.pad(x, (5, 5, 0, 0), mode="replicate"), (1, 11), 1),
-    "jpeg": _jpeg,
+    "jpeg": Jpeg(12),
     "noise": lambda x: x + 0.04 * torch.randn_like(x),
     "contrast": lambda x: x.mean() + 0.6 * (x - x.mean()),
     "dark": lambda x: 0.4 * x,
@@ -52,36 +43,35 @@ DEGRADE: dict[str, Callable[[Tensor], Tensor]] = {
 def _crops(path: Path, reading: Reading) -> Iterator[Tensor]:
     with Source(path, reading) as video:
         for frame in islice(video.frames(), 0, CROPS_PER_VIDEO * FRAME_STEP, FRAME_STEP):
-            stored = torch.from_numpy(frame.picture.rgb).permute(2, 0, 1)
-            rgb = video.layout.orientation.upright(stored)
-            top, left = (
-                random.randint(0, max(n - side, 0))
-                for n, side in zip(rgb.shape[1:], CROP, strict=True)
-            )
-            yield rgb[None, :, top : top + CROP[0], left : left + CROP[1]] / 255
+            rgb = View(frame.picture, ClipFormat(video.traits), torch.device("cpu")).rgb
+            yield random_crop(rgb, CROP)
 
 
 def fit_directions(
     videos: Sequence[Path],
     target: Path,
-    models: Sequence[str],
+    names: Sequence[str],
     runtime: Runtime,
     reading: Reading,
     progress: OnProgress = ignore,
 ) -> int:
     """Write a directions file, and return how many crops it was fitted on."""
-    for name in models:
-        if not set(STAGES) <= set(model(name).taps):
-            raise UsageError(f"{name} has no ResNet stages to fit a direction on")
-    device = choose_device(runtime.device)
+    for row in map(model, names):
+        if not set(STAGES) <= set(row.taps):
+            raise UsageError(f"{row.name} has no stages to fit a direction on")
+    models = Models(runtime)
     rows: dict[tuple[str, str], list[Tensor]] = defaultdict(list)
-    with own_state(device), torch.no_grad(), seeded(0, device):
-        trunks = {m: load_pooled(m, STAGES, runtime.weights).trunk.to(device) for m in models}
+    with own_state(models.device), torch.no_grad(), seeded(0, models.device):
+        # With no taps named, a timm model gives all of its stages.
+        trunks: dict[str, Any] = {
+            row.name: models.network(row.name, *(() if row.family == "timm" else STAGES[-1:]))
+            for row in map(model, names)
+        }
         for done, path in enumerate(videos, 1):
             for crop in _crops(path, reading):
                 versions = torch.cat([crop, *(degrade(crop) for degrade in DEGRADE.values())])
                 for name, trunk in trunks.items():
-                    for stage, features in trunk.walk(versions.clamp(0, 1).to(device)):
+                    for stage, features in trunk.walk(versions.clamp(0, 1).to(models.device)):
                         rows[name, stage].append(means(features).cpu())
             progress(Progress(done, len(videos)))
     crops = min(map(len, rows.values()), default=0)

@@ -1,23 +1,9 @@
 """What a run did, measured on the frames that were written."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor
-
-from vqattack.attacks.objectives import Cosine
-from vqattack.attacks.windows import Run
-from vqattack.config.threat import threat_model
-from vqattack.metrics.base import Subject, View
-from vqattack.metrics.panel import Panel
-from vqattack.metrics.scoring import Gain
-from vqattack.system.hardware import own_state
-from vqattack.video.clips import ClipFormat
-from vqattack.video.write.sink import Delivered
-
-COSINE_STEP = 5
-"""Cosines cost two passes of each network, so they are measured on every fifth frame."""
+from vqattack.metrics.results import Gain
 
 
 @dataclass(frozen=True)
@@ -29,6 +15,7 @@ class Summary:
     frames: int
     width: int
     height: int
+    bytes: int
     preset: str
     eps: float
     threat_model: str
@@ -45,41 +32,28 @@ class Summary:
     fps: float
     device: str
     notes: list[str]
+    doubts: list[str]
     checkpoints: dict[str, dict[str, str]]
     settings: dict[str, Any]
     version: str
 
 
-class Meter:
-    """Measures delivered frames against the clean ones, as they go by."""
+@dataclass(frozen=True)
+class HeldBack:
+    """What a new filter did to footage that it was not trained on."""
 
-    def __init__(
-        self, run: Run, clean: ClipFormat, written: ClipFormat, panel: Panel | None
-    ) -> None:
-        self.frames = 0
-        self._run, self._clips = run, (clean, written)
-        self._cosines: dict[Cosine, Tensor] = {}
-        self._sittings = [panel.sit(Subject(clip, clean)) for clip in self._clips] if panel else []
+    clip: str
+    frames: int
+    psnr: float
+    gains: list[Gain]
 
-    def add(self, delivered: Delivered) -> None:
-        device, pair = self._run.budget.device, (delivered.clean, delivered.attacked)
-        # Both as stored in the input, so that a lost rotation is not taken for a change of colour.
-        clean, attacked = (View(picture, self._clips[0], device) for picture in pair)
-        with own_state(device):
-            for objective in self._run.objectives:
-                if isinstance(objective, Cosine) and self.frames % COSINE_STEP == 0:
-                    cosine = objective.between(clean.rgb, attacked.rgb)
-                    self._cosines[objective] = self._cosines.get(objective, 0) + cosine
-        for sitting, picture in zip(self._sittings, pair, strict=False):
-            sitting.add(picture, delivered.clean)
-        self.frames += 1
 
-    def cosines(self) -> dict[str, float]:
-        measured = math.ceil(self.frames / COSINE_STEP)
-        return {each.label: float(total) / measured for each, total in self._cosines.items()}
+@dataclass(frozen=True)
+class Training:
+    """The result of training a filter."""
 
-    def gains(self) -> list[Gain]:
-        return [
-            Gain.between(before, after, threat_model(self._run.preset, before.metric))
-            for before, after in zip(*(sitting.finish() for sitting in self._sittings), strict=True)
-        ]
+    output: str
+    threat_model: str
+    steps: int
+    seconds: float
+    held_back: list[HeldBack]

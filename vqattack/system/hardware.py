@@ -1,27 +1,24 @@
 """Choosing a device and a precision, and keeping the caller's torch state out of our way."""
 
-import ctypes
-import platform
 import random
-import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 import torch
 
-from vqattack.errors import UsageError, VqattackError, reason
-
-# glibc's numbers for mallopt, each with our value and the one that glibc would settle on itself.
-_HEAP_SETTINGS = {-4: (0, 65536), -1: (2**31 - 1, 64 << 20), -3: (32 << 20, 32 << 20)}
-_heap_lock = threading.Lock()
-_heap_users = 0
+from vqattack.errors import UsageError, VqattackError, is_out_of_memory, reason
 
 
 def choose_device(name: str = "auto") -> torch.device:
     if name == "auto":
+        if torch.cuda.device_count() and (fault := _cuda_fault(torch.device("cuda"))):
+            warnings.warn(f"running on the CPU: {fault}", stacklevel=2)
+            return torch.device("cpu")
         mps = torch.backends.mps.is_available()
-        name = "cuda" if torch.cuda.is_available() else "mps" if mps else "cpu"
+        name = "cuda" if torch.cuda.device_count() else "mps" if mps else "cpu"
     try:
         device = torch.device(name)
     except RuntimeError:
@@ -29,15 +26,41 @@ def choose_device(name: str = "auto") -> torch.device:
     present = {"cpu": 1, "mps": int(torch.backends.mps.is_available())}.get(device.type, 0)
     if (device.index or 0) >= (torch.cuda.device_count() if device.type == "cuda" else present):
         raise UsageError(f"this machine has no device '{name}'")
+    if device.type == "cuda" and (fault := _cuda_fault(device)):
+        raise UsageError(fault)
     return device
 
 
+@cache
+def _cuda_fault(device: torch.device) -> str | None:
+    """Say why a card cannot be used. An old driver or card shows only when a kernel is run."""
+    try:
+        torch.ones(1, device=device).add_(1).item()
+    except RuntimeError as error:
+        return (
+            f"this build of torch (CUDA {torch.version.cuda}) cannot use the GPU "
+            f"({reason(error)}); install one that suits the card and its driver"
+        )
+    return None
+
+
+@cache
+def cpu_has_bfloat16() -> bool:
+    """Whether bfloat16 runs in hardware, with oneDNN allowed to use it."""
+    in_hardware = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return in_hardware and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
 def network_dtype(device: torch.device, precision: str) -> torch.dtype:
-    """Return the type that networks run in. δ, losses and Adam are always float32."""
+    """Return the type that surrogates run in. δ, losses, Adam and scores are always float32."""
     if precision == "full" or (precision == "auto" and device.type != "cuda"):
         return torch.float32
-    # float16 resolves one level of a bright pixel, which bfloat16 does not; CPUs have only that.
-    return torch.bfloat16 if device.type == "cpu" else torch.float16
+    if device.type != "cpu":
+        return torch.float16  # It resolves one level of a bright pixel, which bfloat16 does not.
+    if not cpu_has_bfloat16():
+        warnings.warn("this CPU has no bfloat16, so running in full precision", stacklevel=2)
+        return torch.float32
+    return torch.bfloat16
 
 
 @contextmanager
@@ -47,12 +70,40 @@ def own_state(device: torch.device) -> Iterator[None]:
     torch.set_default_dtype(torch.float32)
     try:
         plain = torch.autocast(device.type, enabled=False)
-        with torch.inference_mode(False), torch.enable_grad(), plain:
+        # With its card current, a user's `.cuda()` lands on it.
+        card = torch.cuda.device(device if device.type == "cuda" else -1)
+        with torch.inference_mode(False), torch.enable_grad(), plain, card:
             yield
-    except (torch.OutOfMemoryError, MemoryError) as error:
-        raise VqattackError(f"out of memory; try a smaller --window ({reason(error)})") from error
+    except (RuntimeError, MemoryError) as error:
+        if is_out_of_memory(error):
+            raise VqattackError(
+                "out of memory; try a smaller --window, or fewer or smaller frames"
+            ) from error
+        if device.type == "mps":
+            raise VqattackError(f"MPS failed ({reason(error)}); try --device cpu") from error
+        raise
     finally:
         torch.set_default_dtype(dtype)
+
+
+@contextmanager
+def exact_arithmetic() -> Iterator[None]:
+    """Stop cuDNN from rounding to TF32 and from picking its algorithms by timing them."""
+    cudnn = torch.backends.cudnn
+    wanted: list[tuple[object, str, object]] = [
+        (cudnn, "benchmark", False),
+        (cudnn, "deterministic", True),
+    ]
+    # Not `cudnn.flags`, which raises once a caller has set one of these.
+    wanted += [(getattr(cudnn, kind), "fp32_precision", "ieee") for kind in ("conv", "rnn")]
+    before = [(owner, name, getattr(owner, name)) for owner, name, _ in wanted]
+    try:
+        for setting in wanted:
+            setattr(*setting)
+        yield
+    finally:
+        for setting in before:
+            setattr(*setting)
 
 
 @contextmanager
@@ -72,26 +123,3 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         finally:
             random.setstate(states[0])
             np.random.set_state(states[1])  # noqa: NPY002
-
-
-@contextmanager
-def reusing_memory() -> Iterator[None]:
-    """Stop glibc from handing each large tensor back to the system.
-
-    Faulting those pages in again can take longer than the convolutions that fill them.
-    """
-    _count_heap_user(+1)
-    try:
-        yield
-    finally:
-        _count_heap_user(-1)
-
-
-def _count_heap_user(change: int) -> None:
-    global _heap_users
-    if platform.libc_ver()[0] != "glibc":
-        return
-    with _heap_lock:
-        _heap_users += change
-        for setting, (ours, usual) in _HEAP_SETTINGS.items():
-            ctypes.CDLL(None).mallopt(setting, ours if _heap_users else usual)

@@ -31,6 +31,13 @@ def distance(a: Rgb, b: Rgb) -> Rgb:
     return larger
 
 
+def amplified(clean: Rgb, attacked: Rgb) -> tuple[Rgb, int]:
+    """Return a picture of the difference around mid-grey, and by how much it is amplified."""
+    difference = attacked.astype(np.int16) - clean
+    factor = max(127 // max(int(np.abs(difference).max()), 1), 1)
+    return (128 + factor * difference).clip(0, 255).astype(np.uint8), factor
+
+
 class Difference(NamedTuple):
     """One frame's δ, in levels."""
 

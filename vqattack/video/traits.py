@@ -48,33 +48,12 @@ class Traits:
             return None
         return self.siting or ("center" if self.layout.chroma_reach else None)
 
-    def lost_in(self, other: "Traits") -> list[str]:
-        """Name what a copy with the traits `other` has lost."""
-        mine, theirs = self.layout, other.layout
-        tags = ("colorspace", "color_primaries", "color_trc")
-        checks = {
-            "the colour range": mine.full_range == theirs.full_range,
-            "the colour matrix": mine.luma_weights == theirs.luma_weights,
-            "the colour tags": all(
-                getattr(self, t) in (0, UNTAGGED, getattr(other, t)) for t in tags
-            ),
-            "the chroma siting": self.needed_siting in (None, other.siting or "center"),
-            "the pixel aspect": abs(self.aspect / other.aspect - 1) < 1e-3,
-            "the field order": self.field_order == other.field_order,
-            "the rotation": mine.orientation == theirs.orientation,
-            "the HDR metadata": self.mastering in (None, other.mastering)
-            and self.light_level in (None, other.light_level),
-            "the dynamic HDR metadata": other.dynamic_hdr or not self.dynamic_hdr,
-        }
-        # A change of colour model is named by itself, and takes these with it.
-        moot = () if mine.colour == theirs.colour else ("the colour", "the chroma")
-        return [name for name, kept in checks.items() if not kept and not name.startswith(moot)]
-
 
 def read_traits(stream: av.VideoStream, frame: av.VideoFrame) -> Traits:
     """Describe a stream from its first frame, which is more reliable than its header."""
-    # `frame.side_data` would tie the frame into a reference cycle.
-    attached = SideDataContainer(frame)  # type: ignore[call-arg]
+    # PyAV frees an ICC profile's name twice, and `frame.side_data` makes a reference cycle.
+    bare = through_filter(frame, "sidedata", "mode=delete:type=ICC_PROFILE")
+    attached = SideDataContainer(bare)  # type: ignore[call-arg]
     side_data = {item.type.name: bytes(item) for item in attached.values()}
     matrix = side_data.get("DISPLAYMATRIX")
     display_matrix = struct.unpack("9i", matrix) if matrix else None

@@ -1,5 +1,7 @@
 """Layers for networks whose weights never change, so that only the input needs a gradient."""
 
+import platform
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -7,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from vqattack.system.hardware import cpu_has_bfloat16
 
 SMOOTH_SHARPNESS = 3.0
 _POOLING = ((3, 3), (2, 2), (1, 1), (1, 1), False)  # Size, stride, padding, dilation, ceiling.
@@ -22,13 +26,31 @@ def fold_batch_norms(network: nn.Module) -> None:
                 setattr(parent, norm_name, getattr(norm, "act", nn.Identity()))
 
 
+@cache
+def _has_fused_operators() -> bool:
+    """They are not torch's public API, so check them. On Arm they would bypass a faster library."""
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        return False
+    x, weight = (torch.linspace(-1, 1, 64, dtype=torch.float32).view(n, 4, -1, 4) for n in (1, 4))
+    weight = weight.mT.contiguous(memory_format=torch.channels_last)
+    try:
+        fused, shape = torch.ops.mkldnn._convolution_pointwise, (None, (0, 0), (1, 1), (1, 1), 1)
+        y = fused(x, weight, *shape, "relu", [], "")
+        summed = fused.binary(x, y, weight, *shape, "add", None, "relu", [], None)
+        product = torch.ops.mkldnn._linear_pointwise(x, x[0, 0], None, "none", [], "")
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+    pairs = ((summed, 2 * F.conv2d(x, weight).relu()), (product, F.linear(x, x[0, 0])))
+    return all(torch.allclose(ours, plain, atol=1e-4) for ours, plain in pairs)
+
+
 def _use_onednn(x: Tensor) -> bool:
     return bool(
         not torch.compiler.is_compiling()
         and x.is_cpu
-        and x.dtype != torch.float16
-        and torch.backends.mkldnn.is_available()
+        and (x.dtype == torch.float32 or (x.dtype == torch.bfloat16 and cpu_has_bfloat16()))
         and torch.backends.mkldnn.enabled
+        and _has_fused_operators()
     )
 
 
@@ -83,13 +105,13 @@ class Conv(nn.Module):
     bias: Tensor
 
     def __init__(
-        self, weight: Tensor, bias: Tensor, stride: int, padding: int, *, relu: bool, smooth: bool
+        self, weight: Tensor, bias: Tensor, stride: int, padding: int, *, relu: bool
     ) -> None:
         super().__init__()
         self.register_buffer("weight", weight.contiguous(memory_format=torch.channels_last))
         self.register_buffer("bias", bias.detach())
         self.stride, self.padding = (stride, stride), (padding, padding)
-        self.relu, self.smooth = relu, smooth
+        self.relu, self.smooth = relu, False
 
     def forward(self, x: Tensor, skip: Tensor | None = None) -> Tensor:
         if x.requires_grad:

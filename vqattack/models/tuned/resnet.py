@@ -1,6 +1,6 @@
 """ResNets, cut at a tap and tuned for input gradients."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -21,8 +21,8 @@ def _folded(conv: Any, norm: Any) -> tuple[Tensor, Tensor]:
     return weight.detach(), bias.detach()
 
 
-def _unit(conv: Any, norm: Any, *, relu: bool, smooth: bool) -> Conv:
-    return Conv(*_folded(conv, norm), conv.stride[0], conv.padding[0], relu=relu, smooth=smooth)
+def _unit(conv: Any, norm: Any, *, relu: bool) -> Conv:
+    return Conv(*_folded(conv, norm), conv.stride[0], conv.padding[0], relu=relu)
 
 
 class _Stem(nn.Module):
@@ -31,11 +31,11 @@ class _Stem(nn.Module):
     The result is the same, and the backward pass is three times as fast with twelve channels.
     """
 
-    def __init__(self, network: Any, smooth: bool) -> None:
+    def __init__(self, network: Any) -> None:
         super().__init__()
         weight, bias = _folded(network.conv1, network.bn1)
         blocks = F.pixel_unshuffle(F.pad(weight, (1, 0, 1, 0)), 2)
-        self.conv = Conv(blocks, bias, 1, 0, relu=True, smooth=smooth)
+        self.conv = Conv(blocks, bias, 1, 0, relu=True)
 
     def forward(self, x: Tensor) -> Tensor:
         x = F.pad(x, (4, 2 + x.shape[3] % 2, 4, 2 + x.shape[2] % 2)).to(self.conv.weight.dtype)
@@ -44,17 +44,17 @@ class _Stem(nn.Module):
 
 
 class _Block(nn.Module):
-    def __init__(self, block: Any, smooth: bool) -> None:
+    def __init__(self, block: Any) -> None:
         super().__init__()
         *inner, self.last = (
-            _unit(getattr(block, f"conv{n}"), getattr(block, f"bn{n}"), relu=True, smooth=smooth)
+            _unit(getattr(block, f"conv{n}"), getattr(block, f"bn{n}"), relu=True)
             for n in (1, 2, 3)
             if hasattr(block, f"conv{n}")
         )
         self.inner = nn.Sequential(*inner)
         self.skip: nn.Module = nn.Identity()
         if block.downsample is not None:
-            self.skip = _unit(*block.downsample, relu=False, smooth=False)
+            self.skip = _unit(*block.downsample, relu=False)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.last(self.inner(x), self.skip(x))
@@ -70,7 +70,6 @@ class Trunk(nn.Module):
         tap: str,
         *,
         statistics: Statistics = IMAGENET,
-        smooth: bool = False,
     ) -> None:
         import timm
 
@@ -79,10 +78,10 @@ class Trunk(nn.Module):
             lambda: timm.create_model(architecture, num_classes=0), without(state, "fc.")
         )
         self.normalise = Normalise(statistics)
-        self.stem = _Stem(network, smooth)
+        self.stem = _Stem(network)
         self.stages = nn.ModuleDict(
             {
-                name: nn.Sequential(*(_Block(block, smooth) for block in getattr(network, name)))
+                name: nn.Sequential(*(_Block(block) for block in getattr(network, name)))
                 for name in STAGES[: STAGES.index(tap) + 1]
             }
         )
@@ -104,30 +103,3 @@ class Trunk(nn.Module):
         for stage in self.stages.values():
             x = stage(x)
         return x
-
-
-def means(features: Tensor) -> Tensor:
-    return features.mean((2, 3), dtype=torch.float32)
-
-
-def pool(features: Tensor) -> Tensor:
-    """Return each channel's spatial mean, then its unbiased standard deviation, in float32."""
-    places = features.flatten(2).transpose(1, 2).float()
-    mean = places.mean(1, keepdim=True)
-    variance = (places - mean).square().sum(1) / max(places.shape[1] - 1, 1)
-    # A dead channel has no spread, where the root's slope is infinite.
-    return torch.cat([mean[:, 0], (variance + 1e-12).sqrt()], dim=1)
-
-
-class Pooled(nn.Module):
-    """The pooled statistics of some of a trunk's stages, side by side."""
-
-    def __init__(
-        self, trunk: Trunk, taps: Sequence[str], statistic: Callable[[Tensor], Tensor]
-    ) -> None:
-        super().__init__()
-        self.trunk, self.taps, self.statistic = trunk, taps, statistic
-
-    def forward(self, rgb: Tensor) -> Tensor:
-        stages = self.trunk.walk(rgb)
-        return torch.cat([self.statistic(x) for name, x in stages if name in self.taps], dim=1)

@@ -1,0 +1,4 @@
+def contrast(clip):
+    from helper import POWER
+
+    return clip.std() ** POWER

@@ -1,0 +1,1 @@
+"""Attacks that follow gradients: IC2VQA, the directed attacks and the white box."""

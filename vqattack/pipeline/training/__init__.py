@@ -1,0 +1,1 @@
+"""Training a one-pass filter on the objective of any gradient attack."""

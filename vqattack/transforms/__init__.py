@@ -1,0 +1,1 @@
+"""What happens to frames before a metric sees them: codecs and defences."""
