@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 IN ?= demo/clean.mkv
+METRIC ?= vqattack.pipeline.demo:sharpness
 
 .PHONY: demo test
 
 demo: .venv/installed
 	mkdir -p demo
 	$(BIN)/python -m vqattack.pipeline.demo demo/clean.mkv
-	$(BIN)/vqattack "$(IN)" -o demo/attacked.mkv -y $(ARGS)
+	$(BIN)/vqattack "$(IN)" -o demo/attacked.mkv -y --preset instant --metric $(METRIC) $(ARGS)
+	$(BIN)/vqattack audit "$(IN)" -o demo/audit --metric $(METRIC) \
+		--attack noise,sharpen,instant,white-box
+	@echo "Open demo/audit/report.html"
 
 test: .venv/installed
 	$(BIN)/ruff check .

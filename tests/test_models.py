@@ -13,7 +13,7 @@ import torch
 import torchvision
 from torch.nn import functional as F
 
-from benchmarks import baseline
+from vqattack.check import baseline
 from tests.conftest import new_run, run
 from tests.media import scene
 from vqattack import Attack, Reading, Runtime, WeightsError, load_preset
@@ -78,7 +78,7 @@ def test_deep_stages_have_the_right_gradient_with_and_without_onednn():
     network = timm.create_model("resnet18").eval()
     network.load_state_dict(read_state(weights.locate("resnet18.tv_in1k", {})))
     rgb = frames().requires_grad_()
-    (wanted,) = torch.autograd.grad(baseline.hooked(network, "layer4")(rgb).square().sum(), rgb)
+    (wanted,) = torch.autograd.grad(baseline.cut(network, 4)(rgb).square().sum(), rgb)
     trunk = load_network("resnet18.tv_in1k", ["layer4"], {})
 
     for enabled in (True, False):

@@ -23,21 +23,21 @@ def test_an_installed_wheel_runs_a_built_in_preset(clip, tmp_path):
     where = "from vqattack.config.presets import built_in; print(built_in()['fast'])"
 
     found = subprocess.run([sys.executable, "-c", where], capture_output=True, text=True, **there)
-    subprocess.run([site / "bin/vqattack", clip, "-o", "out.mp4", "--preset", "fast"], **there)
+    subprocess.run([site / "bin/vqattack", clip, "-o", "out.mp4", "--preset", "instant"], **there)
 
     assert found.stdout.startswith(str(site))
     assert (site / "vqattack/py.typed").exists()
-    assert (site / "vqattack/audit/report.html").exists()
+    assert (site / "vqattack/audit/templates/report.html").exists()
     assert (tmp_path / "out.mp4").exists()
 
 
-def test_the_optimiser_benchmark_needs_only_torch_and_timm():
+def test_the_device_check_needs_only_torch_and_timm():
     absent = ["av", "open_clip", "pyiqa", "pydantic", "platformdirs", "rich", "typer", "psutil"]
     script = f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
-    script += "from benchmarks.optimiser import main; main()"
+    script += "from vqattack.check.__main__ import main; main()"
 
     done = subprocess.run(
-        [sys.executable, "-c", script, "--size", "96x64", "--frames", "2", "--device", "cpu"],
+        [sys.executable, "-c", script, "--size", "96x64", "--frames", "1", "--device", "cpu"],
         capture_output=True,
         text=True,
     )

@@ -19,7 +19,7 @@ class Round(Enum):
     NEEDED = "optimised attacks"
     LARGEST = "optimised attacks at the largest budget"
     """Passed over if the same attacker has broken the metric already."""
-    SMALLER = "optimised attacks at smaller budgets"
+    REST = "the remaining attacks"
     """Passed over if any attacker has."""
     COMPRESSED = "attacks on badly compressed clips"
 
@@ -82,8 +82,9 @@ def _round_of(grid: Grid, attack: Preset, eps: float) -> Round:
         return Round.NEEDED
     if isinstance(attack.method, WhiteBox):
         return Round.NEEDED if eps <= ALWAYS_WHITE_BOX else Round.LARGEST
-    if eps < grid.eps[-1]:
-        return Round.SMALLER
+    undirected = "goal" in attack.method.idle_keys  # It seldom raises a score.
+    if eps < grid.eps[-1] or undirected:
+        return Round.REST
     return (
         Round.NEEDED if "queries" in grid.chosen and attack.method.wants_target else Round.LARGEST
     )

@@ -91,7 +91,7 @@ class Judge:
 
     def is_needless(self, when: Round, cell: Cell, gate: Gate | None) -> bool:
         """Tell a cell that could not change the answer. One that was begun is finished."""
-        if when not in (Round.LARGEST, Round.SMALLER) or self.rows_by_cell[cell]:
+        if when not in (Round.LARGEST, Round.REST) or self.rows_by_cell[cell]:
             return False
         attacker = self._store.facts.threat_models[cell.attack, cell.target]
         verdicts = [v for v in self.verdicts if v.target == cell.target and v.codec in cell.codecs]

@@ -5,6 +5,7 @@ import posixpath
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from vqattack.batch.record import Made, Record, output_names
 from vqattack.batch.runner import open_pool
 from vqattack.batch.work import Failure, Handler, OnActivity, Work, Workers
 from vqattack.config.identity import are_close
+from vqattack.config.released import earlier_forms
 from vqattack.config.settings import VERSION
 from vqattack.errors import InputError, OutputError, UsageError, VqattackError
 from vqattack.system.files import PIPE, writing
@@ -63,8 +65,11 @@ class FolderPlan:
 
     def _made_now(self, earlier: list[tuple[Video, Entry]]) -> Made:
         """Return how outputs are made now. Users' code is loaded only if there are any to judge."""
-        made = Made(self.job.fingerprint())
-        alike = [(v, e) for v, e in earlier if e.get("fingerprint") == made.fingerprint]
+        job, older = self.job, any(entry.get("version", VERSION) != VERSION for _, entry in earlier)
+        presets = [job.settings.preset, *(earlier_forms(job.settings.preset) if older else ())]
+        jobs = [replace(job, settings=replace(job.settings, preset=each)) for each in presets]
+        made = Made(tuple(each.fingerprint() for each in jobs))
+        alike = [(v, e) for v, e in earlier if e.get("fingerprint") in made.fingerprints]
         if not alike or not self.job.runs_users_code:
             return made
         # An entry that records no behaviour is vouched for by scoring its output again.
@@ -78,7 +83,7 @@ class FolderPlan:
             raise result.kind(result.cause)
         behaviour, scores = result
         recorded = [gain["attacked"] or 0 for gain in entry["gains"]] if entry else []
-        return Made(made.fingerprint, behaviour, are_close(scores, recorded))
+        return Made(made.fingerprints, behaviour, are_close(scores, recorded))
 
     def _choose_names(self, videos: list[Video]) -> dict[Video, str]:
         options = {video: output_names(video, self.job.suffix) for video in videos}

@@ -22,14 +22,15 @@ State = Literal["missing", "current", "outdated", "foreign"]
 class Made(NamedTuple):
     """How outputs are made now, to judge earlier ones by."""
 
-    fingerprint: str
+    fingerprints: tuple[str, ...]
+    """The present one, then those of the same command in earlier releases."""
     behaviour: Behaviour | None = None
     """That of the user's own code, where there is any."""
     trusts_bare: bool = True
     """Whether entries stand that record no behaviour, as those of 0.1.0."""
 
     def is_how(self, entry: Entry) -> bool:
-        if entry["fingerprint"] != self.fingerprint:
+        if entry["fingerprint"] not in self.fingerprints:
             return False
         if entry["lossless"] and not entry["within_budget"]:  # 0.1.0 let these pass.
             return False

@@ -167,7 +167,7 @@ def _show_plan(run: AuditRun) -> None:
     for when in Round:
         if cells := [cell for its, cell in run.cells if its is when]:
             attacks = ", ".join(dict.fromkeys(cell.attack for cell in cells))
-            optional = " (unless it is broken by then)" * (when in (Round.LARGEST, Round.SMALLER))
+            optional = " (unless it is broken by then)" * (when in (Round.LARGEST, Round.REST))
             rows.append((when.value + optional, attacks, len(cells) * len(run.clips)))
     table(("round", "attacks", "cells"), rows, numbers=1)
     say(f"{len(run.clips)} clips, {run.grid.reading.frames} frames of each", always=True)

@@ -82,6 +82,8 @@ class Preset:
         if "surrogates" in keys:
             keys["surrogates"] = tuple(map(_surrogate, as_list(keys["surrogates"])))
         self.keys = keys
+        self.changes: dict[str, Any] = {}
+        """The keys that `changed` has overridden."""
         common: dict[str, Any] = _COMMON | {key: keys[key] for key in _COMMON.keys() & keys.keys()}
         if common["version"] != 1:
             raise UsageError(f"version {common['version']} needs a newer vqattack")
@@ -135,6 +137,7 @@ class Preset:
         if "eps" in changes:
             changes["eps"] = parse_eps(changes["eps"])
         preset = self.with_keys(**changes)
+        preset.changes = self.changes | {key: preset.keys[key] for key in changes}
         for key in changes:
             if not preset.takes(key) or key in preset.method.idle_keys:
                 raise UsageError(f"{key} has no effect in the preset {self.name}")

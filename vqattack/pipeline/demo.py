@@ -1,7 +1,8 @@
-"""A short generated clip to try the tool on: `python -m vqattack.pipeline.demo FILE`."""
+"""A generated clip and a toy metric to try the tool on. Run it with a path to write the clip."""
 
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from vqattack.planes import Rgb
 from vqattack.video.clips import ClipFormat
 from vqattack.video.options import Encoding
 from vqattack.video.traits import Traits
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 WIDTH, HEIGHT, FRAMES = 480, 272, 16
 
@@ -31,6 +35,12 @@ def landscape(time: int, width: int = WIDTH, height: int = HEIGHT) -> Rgb:
         cover = np.clip((y - 0.45 - 0.13 * depth - ridge) * height / 1.5, 0, 1)[..., None]
         frame += (np.multiply.outer(1 + 0.03 * depth * shade, colour) - frame) * cover
     return frame.clip(0, 255).round().astype(np.uint8)
+
+
+def sharpness(clip: "Tensor") -> "Tensor":
+    """A toy metric, from 0 to 100: how much fine detail there is."""
+    edges = clip.mean(1).diff(dim=2).flatten(1)
+    return 100 * (30 * edges.square().mean(1).add(1e-12).sqrt()).tanh().mean()
 
 
 def write_demo(path: Path) -> None:
