@@ -160,7 +160,7 @@ def test_the_loop_never_reads_a_value_back_from_the_device(name):
 
 def test_windows_shrink_as_frames_grow():
     sizes, method = [(960, 540), (1920, 1080), (3840, 2160), (7680, 4320)], load_preset().method
-    assert [method.window(new_run(*size)) for size in sizes] == [6, 6, 1, 1]
+    assert [method.window(new_run(*size)) for size in sizes] == [6, 2, 1, 1]
 
 
 @pytest.mark.parametrize("name", ["inflate", "fast", "noise"])

@@ -13,10 +13,10 @@ import torch
 import torchvision
 from torch.nn import functional as F
 
-from vqattack.check import baseline
 from tests.conftest import new_run, run
 from tests.media import scene
 from vqattack import Attack, Reading, Runtime, WeightsError, load_preset
+from vqattack.check import baseline
 from vqattack.models import table, weights
 from vqattack.models.cache import Models
 from vqattack.models.networks import load_network

@@ -27,7 +27,7 @@ Goal = Literal["raise", "lower"]
 Windows = Iterable["Window"]
 Changes = Iterator[tuple["Window", "Delta"]]
 
-LONGEST_WINDOW, WINDOW_PIXELS = 6, 6 * 1920 * 1080
+LONGEST_WINDOW, CPU_WINDOW_PIXELS, GPU_WINDOW_PIXELS = 6, 2 * 1920 * 1080, 6 * 1920 * 1080
 
 
 class Delta(NamedTuple):
@@ -107,7 +107,8 @@ class Method:
 
     def window(self, run: Run) -> int:
         """Return how many frames to take together, unless the preset says."""
-        return frames_within(WINDOW_PIXELS, run.budget.layout, LONGEST_WINDOW)
+        pixels = CPU_WINDOW_PIXELS if run.budget.device.type == "cpu" else GPU_WINDOW_PIXELS
+        return frames_within(pixels, run.budget.layout, LONGEST_WINDOW)
 
     def load(self, run: Run) -> None:
         """Load its models now, so that a fault shows before any work."""

@@ -112,7 +112,11 @@ class FolderWorker:
         def recorded(summary: Summary, finished: Path | None) -> Iterator[None]:
             # Recorded first and renamed second, so that no kill leaves an output unaccounted for.
             assert finished is not None
-            entry = {"status": "done", "name": prepared.name, "fingerprint": self._made.fingerprints[0]}
+            entry = {
+                "status": "done",
+                "name": prepared.name,
+                "fingerprint": self._made.fingerprints[0],
+            }
             entry |= {"behaviour": plain(self._made.behaviour)} if self._made.behaviour else {}
             files = {"input_file": prepared.input_file, "output_file": stamp(finished)}
             with record.journal.lock:

@@ -37,19 +37,32 @@ def checks(models: RandomModels, cpu: RandomModels) -> Iterator[tuple[str, bool]
     noise = torch.randn(clean.shape, generator=torch.Generator().manual_seed(0)).sign()
     moved = (clean + noise * 4 / 255).clamp(0, 1).requires_grad_()
     objectives = ic2vqa.method.cosines(start(models, _CHECKED))
-    for objective, network in zip(objectives, baseline.surrogates(cpu.resnet, cpu.tower), strict=True):
+    for objective, network in zip(
+        objectives, baseline.surrogates(cpu.resnet, cpu.tower), strict=True
+    ):
         reference = objective.reference(clean.to(models.device))
         _, ours = objective.gradient(moved.detach().to(models.device), reference)
         (plain,) = torch.autograd.grad(baseline.cross_layer(network(moved), network(clean)), moved)
         cosine = _cosine(ours, plain)
-        yield f"gradient of {objective.label}: cosine {cosine:.4f} with the CPU's", cosine > LEAST_AGREEMENT
+        yield (
+            f"gradient of {objective.label}: cosine {cosine:.4f} with the CPU's",
+            cosine > LEAST_AGREEMENT,
+        )
     short = ic2vqa.changed(iters=2)
     here, there = (_rgb(attack(short, start(m, _CHECKED), frames), m) for m in (models, cpu))
     change = float((here - _rgb(frames, cpu)).abs().max()) * 255
     yield f"{short.name}: largest change {change:.2f} levels, of a budget of 10", 3 < change < 10.6
-    ours_moved, cpu_moved = (float(objectives[-1].between(*(x.to(models.device) for x in (clean, y.clamp(0, 1)))).mean()) for y in (here, there))
-    yield f"{short.name}: cosine {ours_moved:.5f}, and {cpu_moved:.5f} on the CPU", abs(ours_moved - cpu_moved) < 0.2 * (1 - cpu_moved)
-    planes = [np.stack([f[0] for f in attack(instant, start(m, _CHECKED), frames)]) for m in (models, cpu)]
+    ours_moved, cpu_moved = (
+        float(objectives[-1].between(*(x.to(models.device) for x in (clean, y.clamp(0, 1)))).mean())
+        for y in (here, there)
+    )
+    yield (
+        f"{short.name}: cosine {ours_moved:.5f}, and {cpu_moved:.5f} on the CPU",
+        abs(ours_moved - cpu_moved) < 0.2 * (1 - cpu_moved),
+    )
+    planes = [
+        np.stack([f[0] for f in attack(instant, start(m, _CHECKED), frames)]) for m in (models, cpu)
+    ]
     apart = int(np.abs(planes[0].astype(int) - planes[1]).max())
     yield f"instant: at most {apart} codes from the CPU's frames", apart <= 1
 
@@ -83,7 +96,9 @@ def main() -> None:
         if not right:
             sys.exit("FAILED: vqattack's results are not right on this device")
     layout, frames = video_layout(width, height), options.frames or (60 if gpu else 6)
-    print(f"instant at {width}x{height}: {frames_per_second(load_preset('instant'), models, layout, frames):.3g} frames/s")
+    print(
+        f"instant at {width}x{height}: {frames_per_second(load_preset('instant'), models, layout, frames):.3g} frames/s"
+    )
     ours = frames_per_second(load_preset(), models, layout, frames)
     networks = baseline.surrogates(models.resnet.to(device), models.tower.to(device))
     plain = 1 / baseline.seconds_per_frame(networks, (width, height), device, models.dtype)

@@ -29,7 +29,9 @@ def cut(resnet: Any, stages: int) -> Surrogate:
     layers = [resnet.conv1, resnet.bn1, resnet.act1, resnet.maxpool]
     layers += [getattr(resnet, f"layer{number}") for number in range(1, stages + 1)]
     network = nn.Sequential(*layers).requires_grad_(False).to(memory_format=torch.channels_last)
-    return lambda rgb: network(normalised(rgb, IMAGENET).contiguous(memory_format=torch.channels_last))
+    return lambda rgb: network(
+        normalised(rgb, IMAGENET).contiguous(memory_format=torch.channels_last)
+    )
 
 
 def with_clip_preprocessing(tower: nn.Module) -> Surrogate:

@@ -59,7 +59,9 @@ def video_layout(width: int, height: int) -> Layout:
 def scene(layout: Layout, frames: int) -> list[Planes]:
     random = torch.Generator().manual_seed(0)
     shapes = [(layout.height, layout.width), *[(layout.height // 2, layout.width // 2)] * 2]
-    smooth = [F.interpolate(torch.rand(1, 1, 9, 16, generator=random), s, mode="bicubic") for s in shapes]
+    smooth = [
+        F.interpolate(torch.rand(1, 1, 9, 16, generator=random), s, mode="bicubic") for s in shapes
+    ]
     planes = [(64 + 128 * plane[0, 0]).byte().numpy() for plane in smooth]
     return [tuple(np.roll(plane, step, axis=1) for plane in planes) for step in range(frames)]
 

@@ -57,7 +57,7 @@ class View:
     @cached_property
     def rgb(self) -> Tensor:
         """The upright frame, (1, 3, height, width), in [0, 1]."""
-        return self.levels[None].contiguous() / 255
+        return self.levels[None].contiguous().float().div_(255)
 
     @property
     def original(self) -> "View":

@@ -14,10 +14,10 @@ from vqattack.metrics.names import VMAF_MODELS
 from vqattack.models.cache import Models
 from vqattack.models.identity import Identity
 from vqattack.transforms.filters import gaussian, luma
-from vqattack.video.change import decibels
+from vqattack.video.change import decibels, mean_square
 from vqattack.video.vmaf import Vmaf
 
-_SSIM_SIGMA, _SSIM_RADIUS = 1.5, 5
+_SSIM_SIGMA, _SSIM_RADIUS, _BAND = 1.5, 5, 96
 
 
 class _Fidelity(Metric):
@@ -36,13 +36,19 @@ class Psnr(_Fidelity):
     def watch(self, video: VideoInfo) -> Scoring:
         errors = []
         while (view := (yield)) is not None:
-            errors.append(float(view.levels.float().sub_(view.original.levels).square_().mean()))
+            errors.append(mean_square(view.picture.rgb, view.original.picture.rgb))
         return decibels(fmean(errors)), [decibels(error) for error in errors]
 
 
 def ssim(rgb: Tensor, reference: Tensor) -> Tensor:
     """Wang and others' definition, on BT.601 luma and without downscaling, for each frame."""
-    x, y = luma(rgb), luma(reference)
+    x, y, margin = luma(rgb), luma(reference), 2 * _SSIM_RADIUS
+    # In bands of rows that stay in the processor's cache.
+    bands = [slice(top, top + _BAND + margin) for top in range(0, x.shape[2] - margin, _BAND)]
+    return torch.cat([_ssim_map(x[:, :, band], y[:, :, band]) for band in bands], 1).mean((1, 2))
+
+
+def _ssim_map(x: Tensor, y: Tensor) -> Tensor:
     # The sum and the difference need four filtered maps where x and y need five. Centring the
     # sum keeps its variance clear of float32's rounding.
     both = torch.cat([x + y - 1, x - y], 1)
@@ -56,7 +62,7 @@ def ssim(rgb: Tensor, reference: Tensor) -> Tensor:
     total, gap = (total + 1).square() + 2 * 0.01**2, gap.square()
     total_variance = total_variance + 2 * 0.03**2
     likeness = (total - gap) * (total_variance - gap_variance)
-    return (likeness / ((total + gap) * (total_variance + gap_variance))).mean((1, 2))
+    return likeness / ((total + gap) * (total_variance + gap_variance))
 
 
 class Ssim(_Fidelity):

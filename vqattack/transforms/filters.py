@@ -1,6 +1,7 @@
 """Small image filters, on (frames, channels, height, width)."""
 
-import torch
+import math
+
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -15,9 +16,15 @@ def luma(rgb: Tensor) -> Tensor:
 
 def gaussian(frames: Tensor, sigma: float, radius: int) -> Tensor:
     """Gaussian blur without padding, so each side loses `radius` pixels."""
-    places, channels = torch.arange(-radius, radius + 1, device=frames.device), frames.shape[1]
-    taps = (-(places**2) / (2 * sigma**2)).softmax(0).expand(channels, 1, 1, -1)
-    return F.conv2d(F.conv2d(frames, taps, groups=channels), taps.mT, groups=channels)
+    bell = [math.exp(-(place**2) / (2 * sigma**2)) for place in range(-radius, radius + 1)]
+    first, *rest = (height / sum(bell) for height in bell)
+    for axis in (3, 2):  # Sums of shifted frames: on few channels, twice as fast as a convolution.
+        length = frames.shape[axis] - 2 * radius
+        total = frames.narrow(axis, 0, length) * first
+        for shift, weight in enumerate(rest, 1):
+            total.add_(frames.narrow(axis, shift, length), alpha=weight)
+        frames = total
+    return frames
 
 
 def blur(frames: Tensor, sigma: float) -> Tensor:

@@ -69,7 +69,7 @@ class ChangeMeter:
     """Sums in whole numbers, so that its figures are the same on every machine."""
 
     def __init__(self) -> None:
-        self._frames = self._largest = self._squares = self._steps = self._last_squares = 0
+        self._frames = self._largest = self.squares = self._steps = self._last_squares = 0
         self._last: Difference | None = None
 
     def add(self, clean: Rgb, attacked: Rgb) -> None:
@@ -88,14 +88,20 @@ class ChangeMeter:
                 products += _dot(rows, self._last.rows[band].astype(kind))
         if self._last:
             self._steps += squares - 2 * products + self._last_squares  # The sum of (a - b)².
-        self._frames, self._squares = self._frames + 1, self._squares + squares
+        self._frames, self.squares = self._frames + 1, self.squares + squares
         self._last, self._last_squares = delta, squares
 
     def result(self) -> Change:
         assert self._last
         size, steps = self._last.rows.size, self._frames - 1
         flicker = math.sqrt(self._steps / (steps * size)) if steps else None
-        return Change(self._largest, decibels(self._squares / (self._frames * size)), flicker)
+        return Change(self._largest, decibels(self.squares / (self._frames * size)), flicker)
+
+
+def mean_square(clean: Rgb, attacked: Rgb) -> float:
+    meter = ChangeMeter()
+    meter.add(clean, attacked)
+    return meter.squares / clean.size
 
 
 def _dot(a: np.ndarray, b: np.ndarray) -> int:

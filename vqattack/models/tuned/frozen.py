@@ -1,7 +1,7 @@
 """Layers for networks whose weights never change, so that only the input needs a gradient."""
 
 import platform
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -13,6 +13,10 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from vqattack.system.hardware import cpu_has_bfloat16
 
 SMOOTH_SHARPNESS = 3.0
+_SMALL = 9 << 20
+"""Samples in ResNet-50's widest map of a 540p frame."""
+_LANES = 16
+"""oneDNN is twice as fast when the outputs fill whole registers."""
 _POOLING = ((3, 3), (2, 2), (1, 1), (1, 1), False)  # Size, stride, padding, dilation, ceiling.
 
 
@@ -35,8 +39,9 @@ def _has_fused_operators() -> bool:
     weight = weight.mT.contiguous(memory_format=torch.channels_last)
     try:
         fused, shape = torch.ops.mkldnn._convolution_pointwise, (None, (0, 0), (1, 1), (1, 1), 1)
-        y = fused(x, weight, *shape, "relu", [], "")
-        summed = fused.binary(x, y, weight, *shape, "add", None, "relu", [], None)
+        packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *shape[1:], list(x.shape))
+        y = fused(x, packed, *shape, "relu", [], "")
+        summed = fused.binary(x, y, packed, *shape, "add", None, "relu", [], None)
         product = torch.ops.mkldnn._linear_pointwise(x, x[0, 0], None, "none", [], "")
     except (AttributeError, RuntimeError, TypeError):
         return False
@@ -57,7 +62,7 @@ def _use_onednn(x: Tensor) -> bool:
 def _convolve(x: Tensor, skip: Tensor | None, conv: "Conv", relu: bool) -> Tensor:
     if _use_onednn(x):  # One pass over memory for the convolution, the sum and the ReLU.
         fused = torch.ops.mkldnn._convolution_pointwise
-        shape = (conv.weight, conv.bias, conv.padding, conv.stride, (1, 1), 1)
+        shape = (conv.packed_for(x), conv.bias, conv.padding, conv.stride, (1, 1), 1)
         if skip is None:
             return fused(x, *shape, "relu" if relu else "none", [], "")
         return fused.binary(x, skip, *shape, "add", None, "relu" if relu else None, [], None)
@@ -80,38 +85,71 @@ class _GatedConv(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, skip: Tensor | None, conv: "Conv") -> Tensor:
         ctx.conv, ctx.size, ctx.has_skip = conv, x.shape[2:], skip is not None
         y = _convolve(x, skip, conv, conv.relu and not conv.smooth)
-        if conv.relu:
-            ctx.save_for_backward(_smooth_gate(y) if conv.smooth else y.bool())
-        return y.relu_() if conv.relu and conv.smooth else y
+        if conv.relu and conv.smooth:
+            ctx.save_for_backward(_smooth_gate(y))
+            return y.relu_()
+        if conv.relu:  # A small output serves as its own gate, which saves two passes over it.
+            ctx.save_for_backward(y if _use_onednn(x) and y.numel() <= _SMALL else y.bool())
+        return y
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None]:
         conv = ctx.conv
         if conv.relu:
-            (gate,) = ctx.saved_tensors
-            # Bytes turn into floats several times as fast as booleans do.
-            gate = gate if conv.smooth else gate.view(torch.uint8).to(gradient.dtype)
-            gradient = gate * gradient if conv.smooth else gate.mul_(gradient)
-        kernel = conv.weight.shape[2]
-        dropped = [(n + 2 * conv.padding[0] - kernel) % conv.stride[0] for n in ctx.size]
-        before = F.conv_transpose2d(gradient, conv.weight, None, conv.stride, conv.padding, dropped)
+            gradient = _gated(gradient, *ctx.saved_tensors, smooth=conv.smooth)
+        if conv.stride == (1, 1) and _use_onednn(gradient):
+            before = _convolve(gradient, None, conv.reversed, relu=False)[:, : conv.weight.shape[1]]
+        else:
+            kernel = conv.weight.shape[2]
+            dropped = [(n + 2 * conv.padding[0] - kernel) % conv.stride[0] for n in ctx.size]
+            before = F.conv_transpose2d(
+                gradient, conv.weight, None, conv.stride, conv.padding, dropped
+            )
         return before, gradient if ctx.has_skip else None, None
+
+
+def _gated(gradient: Tensor, gate: Tensor, *, smooth: bool) -> Tensor:
+    if smooth:
+        return gate * gradient
+    if gate.dtype != torch.bool:
+        return torch.ops.aten.threshold_backward(gradient, gate, 0)
+    # Bytes turn into floats several times as fast as booleans do.
+    return gate.view(torch.uint8).to(gradient.dtype).mul_(gradient)
 
 
 class Conv(nn.Module):
     """A square convolution, then an optional skip connection and ReLU."""
 
     weight: Tensor
-    bias: Tensor
+    bias: Tensor | None
 
     def __init__(
-        self, weight: Tensor, bias: Tensor, stride: int, padding: int, *, relu: bool
+        self, weight: Tensor, bias: Tensor | None, stride: int, padding: int, *, relu: bool
     ) -> None:
         super().__init__()
         self.register_buffer("weight", weight.contiguous(memory_format=torch.channels_last))
-        self.register_buffer("bias", bias.detach())
+        self.register_buffer("bias", bias)
         self.stride, self.padding = (stride, stride), (padding, padding)
         self.relu, self.smooth = relu, False
+        self._packed: dict[torch.Size, Tensor] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy may change its type, so it derives its weights afresh."""
+        return {k: v for k, v in vars(self).items() if k != "reversed"} | {"_packed": {}}
+
+    @cached_property
+    def reversed(self) -> "Conv":
+        """The convolution that gives this one's gradient. oneDNN runs it faster than a transpose."""
+        weight = self.weight.flip(2, 3).transpose(0, 1)
+        weight = F.pad(weight, (0,) * 7 + (-len(weight) % _LANES,))
+        return Conv(weight, None, 1, weight.shape[2] - 1 - self.padding[0], relu=False)
+
+    def packed_for(self, x: Tensor) -> Tensor:
+        """Return the weight in oneDNN's layout, into which it would otherwise copy it each time."""
+        if x.shape not in self._packed:
+            pack, shape = torch.ops.mkldnn._reorder_convolution_weight, list(x.shape)
+            self._packed = {x.shape: pack(self.weight, self.padding, self.stride, (1, 1), 1, shape)}
+        return self._packed[x.shape]
 
     def forward(self, x: Tensor, skip: Tensor | None = None) -> Tensor:
         if x.requires_grad:
@@ -143,8 +181,8 @@ class MaxPool(torch.autograd.Function):
 
 
 def _multiply(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    # On AMD processors oneDNN is twice as fast as the BLAS behind F.linear.
-    if _use_onednn(x):
+    # The BLAS behind F.linear leaves AMD's AVX-512 unused. Without that, it is the faster.
+    if _use_onednn(x) and torch.backends.cpu.get_cpu_capability() == "AVX512":
         return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
     return F.linear(x, weight, bias)
 
