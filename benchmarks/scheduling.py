@@ -6,7 +6,8 @@ from pathlib import Path
 
 from vqattack import Attack, Workers
 from vqattack.batch.discovery import Video
-from vqattack.batch.folder import FolderJob, FolderPlan, Task
+from vqattack.batch.folder import FolderPlan
+from vqattack.batch.folder_job import FolderJob, Task
 from vqattack.batch.record import RECORD_NAME
 from vqattack.batch.runner import open_pool
 from vqattack.batch.work import Handler, Work
@@ -25,7 +26,7 @@ def _resume_seconds(clip: Path, scratch: Path) -> tuple[float, float]:
     source.mkdir()
     (source / "first.mp4").hardlink_to(clip)
     job = FolderJob(target, Attack("noise").settings)
-    list(FolderPlan([source], job).run(Workers(), ignore))
+    list(FolderPlan([source], job).run(ignore))
     entry, names = (
         json.loads((target / RECORD_NAME).read_text()),
         [f"{n}.mp4" for n in range(FILES)],
@@ -40,7 +41,7 @@ def _resume_seconds(clip: Path, scratch: Path) -> tuple[float, float]:
             (target / name).hardlink_to(target / "first.mp4")
             print(json.dumps(entry | {"key": name, "name": name}), file=record)
     started = time.perf_counter()
-    assert {each.status for each in FolderPlan([source], job).run(Workers(), ignore)} == {"skipped"}
+    assert {each.status for each in FolderPlan([source], job).run(ignore)} == {"skipped"}
     return planning, time.perf_counter() - started
 
 

@@ -1,8 +1,8 @@
-"""Time the finished tool, through its real interfaces, beside the baseline in the same run.
+"""Time the finished tool, through its real interfaces, beside careful PyTorch and ffmpeg.
 
     python -m benchmarks.speed CLIP [--only SUITE ...]
 
-CLIP is any ordinary video of 32 frames or more; it is rescaled as each suite needs.
+CLIP is any ordinary video; ffmpeg loops and rescales it as each suite needs.
 """
 
 import argparse
@@ -12,13 +12,16 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from itertools import cycle, islice
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import av
 import numpy as np
+
+from vqattack import keep_freed_memory
+from vqattack.system.hardware import cpu_has_bfloat16
 
 COMMAND = [sys.executable, "-m", "vqattack"]
 
@@ -37,9 +40,9 @@ class Timed(NamedTuple):
 def timed(command: list[Any], feed: Path | None = None) -> Timed:
     started = time.perf_counter()
     source = subprocess.Popen(["cat", feed], stdout=subprocess.PIPE).stdout if feed else None
-    pipes: Any = {"stdin": source, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    process = subprocess.Popen(list(map(str, command)), **pipes)
-    said = process.stdout.read() if process.stdout else b""
+    pipes: Any = {"stdin": source, "stdout": subprocess.DEVNULL if feed else subprocess.PIPE}
+    process = subprocess.Popen(list(map(str, command)), **pipes, stderr=subprocess.PIPE)
+    said = b"".join(pipe.read() for pipe in (process.stderr, process.stdout) if pipe)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(said.decode(errors="replace")[-2000:])
@@ -47,9 +50,8 @@ def timed(command: list[Any], feed: Path | None = None) -> Timed:
     return Timed(time.perf_counter() - started, usage.ru_maxrss / 2**20, lines)
 
 
-def in_fresh_python(module: str, call: str) -> float:
-    """Evaluate a timing in a process of its own, untouched by our allocator settings."""
-    code = f"from benchmarks import {module}; print({module}.{call})"
+def careful(call: str) -> float:
+    code = f"from benchmarks import careful; print(careful.{call})"
     return float(subprocess.check_output([sys.executable, "-c", code]).split()[-1])
 
 
@@ -58,86 +60,97 @@ class Suites:
         self._source, self._scratch, self._output = source, scratch, scratch / "out.mp4"
 
     def _clip(self, height: int, frames: int, suffix: str = "y4m") -> Path:
-        path, width = self._scratch / f"{height}p_{frames}.{suffix}", height * 16 // 9
-        with av.open(self._source) as source, av.open(path, "w") as output:
-            codec = "rawvideo" if suffix == "y4m" else "libx264"
-            stream: Any = output.add_stream(codec, rate=25, width=width, height=height)
-            for frame in islice(cycle(source.decode(video=0)), frames):
-                planes = frame.reformat(width, height, "yuv420p").to_ndarray()
-                output.mux(stream.encode(av.VideoFrame.from_ndarray(planes, "yuv420p")))
-            output.mux(stream.encode(None))
+        path = self._scratch / f"{height}p_{frames}.{suffix}"
+        scaled = ["-vf", f"scale={height * 16 // 9}:{height}", "-an", "-pix_fmt", "yuv420p"]
+        encoded = ["-preset", "superfast"] if suffix == "mp4" else []
+        looped = ["-stream_loop", "-1", "-i", self._source, "-frames:v", frames]
+        timed(["ffmpeg", "-v", "error", "-y", *looped, *scaled, *encoded, path])
         return path
 
     def _attack(self, clip: Path, *options: str) -> Timed:
         return timed([*COMMAND, clip, "-o", self._output, "-y", "--json", *options])
 
-    def headline(self) -> None:
-        clip = self._clip(540, 32, "mp4")
-        plain = in_fresh_python("baseline", "seconds_per_frame(960, 540, 'cpu')")
-        kept = in_fresh_python("baseline", "with_our_allocator(960, 540)")
-        print(f"baseline: {plain:.2f} s a frame at 960x540; {kept:.2f} with our allocator settings")
-        for options in ("", "--precision half", "--preset inflate", "--preset fast"):
-            run = self._attack(clip, "--device", "cpu", *options.split())
+    def one_pass(self) -> None:
+        """The whole command, start-up included, against ffmpeg's with the same encoder."""
+        unsharp = ["-vf", "unsharp", "-c:v", "libx264", "-qp", "0", "-preset", "ultrafast"]
+        for height, frames in ((360, 1500), (1080, 500), (2160, 100)):
+            clip = self._clip(height, frames, "mp4")
+            ffmpeg = timed(["ffmpeg", "-v", "error", "-y", "-i", clip, *unsharp, self._output]).wall
+            print(f"{height}p x{frames}, ffmpeg: {frames / ffmpeg:.1f} frames/s")
+            for preset in ("instant", "vmaf-boost", "sharpen")[: 3 if height == 1080 else 1]:
+                run = self._attack(clip, "--preset", preset)
+                print(
+                    f"  {preset}: {frames / run.wall:.1f} frames/s, {ffmpeg / run.wall:.2f} of "
+                    f"ffmpeg's, {run.peak_gib:.2f} GiB"
+                )
+
+    def ic2vqa(self) -> None:
+        clip = self._clip(540, 8, "mp4")
+        types = {"full": "float32"} | ({"half": "bfloat16"} if cpu_has_bfloat16() else {})
+        for precision, dtype in types.items():
+            plain = careful(f"ic2vqa(960, 540, {dtype!r})")
+            run = self._attack(clip, "--device", "cpu", "--precision", precision)
             print(
-                f"{options or 'resnet+clip'}: {run.per_frame:.3f} s a frame, "
-                f"{plain / run.per_frame:.1f} times the baseline, {run.peak_gib:.2f} GiB, "
-                f"start-up {run.wall - 32 * run.per_frame:.1f} s, cosines {run.lines[0]['cosines']}"
+                f"{dtype}, 540p: {run.per_frame:.2f} s a frame against {plain:.2f}: "
+                f"{plain / run.per_frame:.2f} times, {run.peak_gib:.2f} GiB"
             )
-            if not options:
-                effect = [sys.executable, "-m", "benchmarks.effect", clip, self._output]
-                subprocess.run(effect, check=True)
 
     def sizes(self) -> None:
-        for height, frames in ((180, 1), (180, 16), (540, 1), (1080, 8), (2160, 4)):
-            for options in ("--iters 2", "--preset fast"):
-                run = self._attack(self._clip(height, frames, "mp4"), *options.split())
-                cost = run.per_frame / (height**2 * 16 / 9e6)
-                print(
-                    f"{height}p x{frames} {options}: {run.per_frame:.3f} s a frame, "
-                    f"{cost:.2f} s a megapixel, {run.peak_gib:.2f} GiB"
-                )
+        for height, frames in ((180, 8), (1080, 4), (2160, 2)):
+            run = self._attack(self._clip(height, frames, "mp4"), "--iters", "1")
+            print(
+                f"{height}p, one iteration: {run.per_frame:.2f} s a frame, {run.peak_gib:.2f} GiB"
+            )
 
     def interfaces(self) -> None:
         from vqattack import Attack
 
-        clip, folder, fast = self._clip(180, 800), self._scratch / "clips", ["--preset", "fast"]
-        file, short = self._attack(clip, *fast), self._attack(clip, *fast, "--frames", "80")
-        pipe = timed([*COMMAND, "-", "-o", "-", "-f", "y4m", "--json", *fast], clip)
+        clip, folder = self._clip(360, 1600), self._scratch / "clips"
+        instant = ["--preset", "instant"]
+        file, short = self._attack(clip, *instant), self._attack(clip, *instant, "--frames", "160")
+        pipe = timed([*COMMAND, "-", "-o", "-", "-f", "y4m", "--json", *instant], clip)
         folder.mkdir()
-        part = self._clip(180, 8, "mp4")
+        part = self._clip(360, 16, "mp4")
         for number in range(100):
             (folder / f"{number}.mp4").hardlink_to(part)
-        many = timed([*COMMAND, folder, "-o", self._scratch / "out", *fast])
+        many = timed([*COMMAND, folder, "-o", self._scratch / "out", *instant])
         with av.open(clip) as video:
-            frames = np.stack([frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)])
-        attack = Attack("fast")
+            decoded = islice(video.decode(video=0), 400)
+            frames = np.stack([frame.to_ndarray(format="rgb24") for frame in decoded])
+        attack = Attack("instant")
         attack.frames(frames[:8])
         started = time.perf_counter()
         attack.frames(frames)
         python = (time.perf_counter() - started) / len(frames)
-        print(f"fast, 800 frames of 320x180: file {file.per_frame * 1000:.1f} ms a frame")
-        print(
-            f"pipe {pipe.per_frame / file.per_frame:.2f} of that, "
-            f"array {python / file.per_frame:.2f}"
-        )
-        print(f"100 clips of 8 frames: {many.wall / file.wall:.2f} of that, start-up included")
-        print(f"peak memory: {short.peak_gib:.2f} GiB for 80 frames, {file.peak_gib:.2f} for 800")
+        print(f"instant, 1600 frames of 360p: a file takes {file.per_frame * 1000:.1f} ms a frame")
+        print(f"a pipe {pipe.per_frame / file.per_frame:.2f} of that")
+        print(f"an RGB array {python / file.per_frame:.2f}")
+        print(f"100 clips of 16 frames {many.wall / file.wall:.2f}, start-up included")
+        print(f"peak memory: {short.peak_gib:.2f} GiB for 160 frames, {file.peak_gib:.2f} for 1600")
 
     def scoring(self) -> None:
-        clip = str(self._clip(540, 16, "mp4"))
-        plain, ours = (in_fresh_python("scoring", f"{f}({clip!r})") for f in ("plain", "tuned"))
-        print(f"VSFA and MDTVSFA: {ours:.2f} s against {plain:.2f}: {plain / ours:.1f} times")
+        from vqattack import compare, score
+
+        def per_frame(run: Callable[..., object], *arguments: Any) -> float:
+            marks: list[float] = []
+            run(*arguments, progress=lambda _: marks.append(time.perf_counter()))
+            return (time.perf_counter() - marks[0]) / (len(marks) - 1)
+
+        clip, large = self._clip(540, 12, "mp4"), self._clip(1080, 16, "mp4")
+        plain, ours = (
+            careful(f"scoring({str(clip)!r})"),
+            per_frame(score, clip, ["vsfa", "mdtvsfa"]),
+        )
+        print(f"VSFA and MDTVSFA, 540p: {ours:.2f} s a frame, {plain / ours:.2f} times careful's")
+        self._attack(large, "--preset", "instant")
+        seconds = per_frame(compare, large, self._output, ["psnr"])
+        print(f"compare at 1080p, with PSNR, SSIM and both VMAFs: {1 / seconds:.1f} frames/s")
 
     def startup(self) -> None:
-        for words in ("--help", "presets", "attack --help"):
-            print(f"vqattack {words}: {timed([*COMMAND, *words.split()]).wall:.2f} s")
-        imports = timed([sys.executable, "-c", "import av, torch, timm, open_clip"]).wall
-        run = self._attack(self._clip(180, 1), "--iters", "1")
-        print(f"imports {imports:.1f} s; a run's start and exit {run.wall - run.per_frame:.1f} s")
-
-    def codecs(self) -> None:
-        run = self._attack(self._clip(1080, 100, "mp4"), "--preset", "noise")
-        print(f"1080p with no network (noise): {1 / run.per_frame:.1f} frames/s")
+        print(f"vqattack --help: {timed([*COMMAND, '--help']).wall:.2f} s")
+        imports = timed([sys.executable, "-c", "import av, torch"]).wall
+        run = self._attack(self._clip(180, 1), "--preset", "instant")
+        print(f"instant on one frame: {run.wall:.1f} s; importing av and torch: {imports:.1f} s")
 
     def scheduling(self) -> None:
         from benchmarks import scheduling
@@ -151,6 +164,7 @@ def main() -> None:
     parser.add_argument("clip", type=Path)
     parser.add_argument("--only", action="append", choices=names)
     options = parser.parse_args()
+    keep_freed_memory()
     for name in options.only or names:
         print(f"== {name}", flush=True)
         with TemporaryDirectory() as scratch:

@@ -121,7 +121,8 @@ def test_the_report_in_a_browser(audited, width):
         if width == 1280:
             assert page.evaluate("document.querySelector('#verdict').offsetHeight") < 800
             page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
-            scrolling = "[...document.querySelectorAll('.scroll')].filter(t => t.scrollWidth > t.clientWidth)"
+            tables = "[...document.querySelectorAll('.scroll')]"
+            scrolling = f"{tables}.filter(t => t.scrollWidth > t.clientWidth)"
             assert page.evaluate(f"{scrolling}.length") == 0
         figure = page.locator("figure").first
         shown = figure.locator("img:visible")

@@ -12,9 +12,10 @@ import pytest
 
 from tests.conftest import ROOT, SHARED
 from tests.media import write_video
-from vqattack import Attack, Preset, Summary, Surrogate
+from vqattack import Attack, Summary, Surrogate
 from vqattack.audit.rows import Row
-from vqattack.config.presets import built_in
+from vqattack.config.presets import Gradient, built_in
+from vqattack.config.recipe import Recipe
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -81,7 +82,8 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("presets.md", [*built_in(), *(f.name for f in (*fields(Preset), *fields(Surrogate)))]),
+        ("presets.md", [*built_in(), *(f.name for f in (*fields(Gradient), *fields(Surrogate)))]),
+        ("training.md", [field.name for field in fields(Recipe)]),
         ("usage.md", [field.name for field in fields(Summary)]),
         ("audit.md", [field.name for field in fields(Row)]),
     ],

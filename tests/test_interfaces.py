@@ -127,7 +127,7 @@ def test_a_faulty_program_is_explained(clip, metric, cause):
 
 
 class Sampler:
-    """Shaped like DOVER and UVQ: some frames from across the video, chosen by its length and rate."""
+    """Shaped like DOVER and UVQ: frames from across the video, chosen by its length and rate."""
 
     def __init__(self):
         self.seen = []

@@ -1,4 +1,4 @@
-"""However a run ends, it leaves no process and no temporary file, and harms none of the caller's."""
+"""However a run ends, it leaves no process or temporary file, and harms none of the caller's."""
 
 import gc
 import multiprocessing

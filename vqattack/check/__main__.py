@@ -96,9 +96,8 @@ def main() -> None:
         if not right:
             sys.exit("FAILED: vqattack's results are not right on this device")
     layout, frames = video_layout(width, height), options.frames or (60 if gpu else 6)
-    print(
-        f"instant at {width}x{height}: {frames_per_second(load_preset('instant'), models, layout, frames):.3g} frames/s"
-    )
+    instant = frames_per_second(load_preset("instant"), models, layout, frames)
+    print(f"instant at {width}x{height}: {instant:.3g} frames/s")
     ours = frames_per_second(load_preset(), models, layout, frames)
     networks = baseline.surrogates(models.resnet.to(device), models.tower.to(device))
     plain = 1 / baseline.seconds_per_frame(networks, (width, height), device, models.dtype)

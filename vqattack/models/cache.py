@@ -1,15 +1,13 @@
 """Loaded models, kept for as many videos, presets and metrics as need them."""
 
 import copy
-import warnings
 from collections.abc import Callable, Sequence
-from functools import cache
 from numbers import Rational
 from typing import Any, TypeVar
 
-import torch
 from torch import nn
 
+from vqattack.models import compiling
 from vqattack.models.identity import Identity, published_as
 from vqattack.models.imports import Spec
 from vqattack.models.networks import load_network
@@ -21,8 +19,6 @@ from vqattack.models.weights import locate
 from vqattack.system.hardware import choose_device, network_dtype, own_state
 
 Loaded = TypeVar("Loaded")
-
-_MOST_SHAPES = 64
 
 
 class Models:
@@ -70,10 +66,14 @@ class Models:
 
         return self.once(make, "twin", network, smooth, narrow)
 
+    @property
+    def compiles(self) -> bool:
+        return self.runtime.compile and compiling.can_compile(self.device)
+
     def compiled(self, function: Any) -> Any:
-        if not self.runtime.compile or not _can_compile(self.device):
+        if not self.compiles:
             return function
-        return self.once(lambda: _compile(function), "compiled", function)
+        return self.once(lambda: compiling.compiled(function), "compiled", function)
 
     def identity(self, spec: Spec) -> Identity:
         """Return what a surrogate is. Another model's published weights make it that model."""
@@ -83,19 +83,3 @@ class Models:
         if name in weights:
             name = published_as(locate(name, weights).sha256) or name
         return Identity.of(name)
-
-
-def _compile(function: Any) -> Any:
-    # Each size of frame and batch is a graph, and past the limit torch falls back to eager mode.
-    settings = torch._dynamo.config.patch(recompile_limit=_MOST_SHAPES)
-    return settings(torch.compile(function, dynamic=False))
-
-
-@cache
-def _can_compile(device: torch.device) -> bool:
-    try:
-        torch.compile(lambda x: x.sin() + 1)(torch.ones(8, device=device))
-    except Exception:  # What is missing, a C++ compiler or Triton, varies with the device.
-        warnings.warn("torch.compile does not work here, so running without it", stacklevel=2)
-        return False
-    return True

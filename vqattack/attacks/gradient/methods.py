@@ -61,6 +61,12 @@ class Gradient(Guided, Querying):
         Guided.load(self, run)
         Querying.load(self, run)
 
+    @property
+    def is_one_graph(self) -> bool:
+        """Whether a step can be traced: it draws nothing, keeps no state and runs only our code."""
+        ours = all(each.row and not each.is_metric for each in self.surrogates)
+        return ours and not self.shift and self.survive is None and self.combine != "weighted"
+
     def cosines(self, run: Run) -> "Sequence[Cosine]":
         from vqattack.attacks.gradient.objectives import Cosine
 

@@ -52,6 +52,7 @@ def _has_fused_operators() -> bool:
 def _use_onednn(x: Tensor) -> bool:
     return bool(
         not torch.compiler.is_compiling()
+        and type(x) is Tensor  # Not one that is being traced.
         and x.is_cpu
         and (x.dtype == torch.float32 or (x.dtype == torch.bfloat16 and cpu_has_bfloat16()))
         and torch.backends.mkldnn.enabled
@@ -139,7 +140,7 @@ class Conv(nn.Module):
 
     @cached_property
     def reversed(self) -> "Conv":
-        """The convolution that gives this one's gradient. oneDNN runs it faster than a transpose."""
+        """The convolution that gives this one's gradient, faster in oneDNN than a transpose."""
         weight = self.weight.flip(2, 3).transpose(0, 1)
         weight = F.pad(weight, (0,) * 7 + (-len(weight) % _LANES,))
         return Conv(weight, None, 1, weight.shape[2] - 1 - self.padding[0], relu=False)
