@@ -1,5 +1,8 @@
 """The optimiser, its windows, and the other attacks behind the same interface."""
 
+import shutil
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -141,8 +144,12 @@ def test_running_out_of_memory_shrinks_the_batch_and_changes_nothing():
 
 
 @pytest.mark.parametrize("name", ["resnet+clip", "inflate", "instant"])
-def test_the_loop_never_reads_a_value_back_from_the_device(name):
+def test_the_loop_never_reads_a_value_back_from_the_device(name, monkeypatch):
     """Meta tensors have no values, so anything that would make a GPU wait raises."""
+    # Fused Adam runs on them too, though it does not list them among its devices.
+    monkeypatch.setattr(
+        sys.modules[torch.optim.Adam.__module__], "_device_dtype_check_for_fused", id
+    )
     models, preset = Models(Runtime("cpu")), load_preset(name).with_keys(iters=1, warm_up=0)
     models.device, models.dtype = torch.device("meta"), torch.float16
     layout = Layout(64, 48, "yuv", subsampling=(2, 2), full_range=False)
@@ -156,6 +163,24 @@ def test_the_loop_never_reads_a_value_back_from_the_device(name):
     changed = [window.with_change(delta) for window, delta in changes]
 
     assert [plane.shape for plane in changed[1]] == [plane.shape for plane in planes]
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
+def test_compiling_the_step_changes_only_the_rounding(tmp_path):
+    source = write_video(tmp_path / "in.mp4", 3)
+    (preset := tmp_path / "p.toml").write_text(
+        'window = 1\niters = 2\n[[surrogates]]\nmodel = "resnet18.tv_in1k"\n'
+    )
+    Attack(preset).file(source, tmp_path / "eager.mp4")
+
+    done = run(source, "-o", tmp_path / "compiled.mp4", "--preset", preset, "--compile")
+
+    assert b"does not work here" not in done.stderr
+    eager, compiled = (
+        rgb(tmp_path / f"{n}.mp4") - rgb(source).astype(int) for n in ("eager", "compiled")
+    )
+    assert eager.std() > 2
+    assert (eager == compiled).mean() > 0.95
 
 
 def test_windows_shrink_as_frames_grow():

@@ -354,6 +354,21 @@ def test_surrogates_of_one_name_do_not_share_clean_features(clips, tmp_path):
     assert [row.attacked for row in together[-2:]] == [row.attacked for row in alone]
 
 
+def test_clean_features_are_computed_once_for_all_budgets(clips, tmp_path):
+    def counted(clip):
+        passes.append(clip.requires_grad)
+        return clip**2
+
+    def clean_passes(name, eps):
+        passes.clear()
+        run_audit(clips, tmp_path / name, toys.steady, attacks=[attack], eps=eps)
+        return passes.count(False)
+
+    passes, attack = [], Attack(surrogates=[Surrogate(counted)], iters=2).settings.preset
+
+    assert 0 < clean_passes("one", ["2/255"]) == clean_passes("three", ["2/255", "4/255", "6/255"])
+
+
 def test_the_codec_protocol_prices_a_cheat(tmp_path):
     video = write_video(tmp_path / "a.mp4", 6, (160, 96))
 

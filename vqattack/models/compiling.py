@@ -34,5 +34,6 @@ def traced(step: Callable[..., Any], *inputs: Any) -> Any:
     from torch.fx.experimental.proxy_tensor import make_fx
 
     trace = make_fx(lambda *given: step(*given), tracing_mode="fake", _allow_non_fake_inputs=True)
-    with torch.compiler.set_stance("force_eager"):
+    through_compiled = torch._dynamo.config.patch(error_on_nested_fx_trace=False)
+    with torch.compiler.set_stance("force_eager"), through_compiled:
         return trace(*inputs)

@@ -69,7 +69,8 @@ def own_state(device: torch.device) -> Iterator[None]:
     dtype = torch.get_default_dtype()
     torch.set_default_dtype(torch.float32)
     try:
-        plain = torch.autocast(device.type, enabled=False)
+        kind = device.type if torch.amp.is_autocast_available(device.type) else "cpu"
+        plain = torch.autocast(kind, enabled=False)
         # With its card current, a user's `.cuda()` lands on it.
         card = torch.cuda.device(device if device.type == "cuda" else -1)
         with torch.inference_mode(False), torch.enable_grad(), plain, card:
