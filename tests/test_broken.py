@@ -100,7 +100,7 @@ def test_a_change_of_size(tmp_path):
 def test_raw_video_needs_its_shape_and_whole_frames(tmp_path):
     source = write_video(tmp_path / "in.yuv", codec="rawvideo")
 
-    refused(source, "-video_size .* -pixel_format .* -framerate", UsageError)
+    refused(source, "video_size .* pixel_format .* framerate", UsageError)
     refused(source, "ends early", reading=Reading(video_size="64x50", pixel_format="yuv420p"))
     refused(source, "the limit is", reading=Reading(video_size="20000x20", pixel_format="gray"))
 

@@ -90,5 +90,6 @@ def render_report(record: dict[str, Any], audit: Audit, pictures: Sequence[Frame
         charts=_charts(record, audit, curves),
         codec_tables=_codec_tables(audit),
         pictures=pictures,
+        one_pass=[each["name"] for each in record["settings"]["attacks"] if "iters" not in each],
     )
     return page.encode(errors="backslashreplace")

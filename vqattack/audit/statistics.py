@@ -93,15 +93,9 @@ def trends(rows: Sequence[Row]) -> list[Trend]:
                 continue
             series = along(group, axis)
             defined = np.array([pair for pair in series if pair]).reshape(-1, 2)
-            means: list[Any] = [mean(c) for values in (np.abs(defined), defined) for c in values.T]
-            facts = [
-                points,
-                len(series),
-                len(series) - len(defined),
-                *means,
-                *chance(points),
-                defence,
-            ]
+            means = [mean(column) for values in (np.abs(defined), defined) for column in values.T]
+            counts = points, len(series), len(series) - len(defined)
+            facts: list[Any] = [*counts, *means, *chance(points), defence]
             found.append(Trend(attack, metric, codec, axis, *facts))
     return found
 
