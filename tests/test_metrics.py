@@ -120,7 +120,7 @@ def test_full_reference_metrics(pair):
     assert worse["ssim"] == pytest.approx(worse["pyiqa:ssim"], abs=0.01)
     assert (same["psnr"], same["ssim"]) == (float("inf"), 1)
     assert worse["vmaf-neg"] <= worse["vmaf"] < same["vmaf"] > 95
-    with pytest.raises(UsageError, match="--ref"):
+    with pytest.raises(UsageError, match="give it as reference"):
         score(noisy, "vmaf")
 
 

@@ -63,10 +63,10 @@ def test_row_numbers_beside_other_names_name_no_clip(read):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("a,1,2\ncafé,2,3\n1234,3,4", "which column.*decimal comma.*--mos-column 3"),
+        ("a,1,2\ncafé,2,3\n1234,3,4", "which column.*decimal comma.*opinion_column=3"),
         ("a,8.0,25,\ncafé,8.0,25,\n1234,8.0,25,", "one of 2, 3"),
         ("a,1,5\ncafé,2\n1234,3,25", "decimal comma"),
-        ("name,lab,crowd\na,1,2\ncafé,2,3\n1234,3,4", "--mos-column NAME .* lab, crowd"),
+        ("name,lab,crowd\na,1,2\ncafé,2,3\n1234,3,4", "opinion_column NAME .* lab, crowd"),
         ("name,mos,MOSFull\na,1,2\ncafé,2,3\n1234,3,4", "one of mos, MOSFull"),
         ("name,mos\na,1,5\ncafé,2,0\n1234,3,25", "decimal comma"),
         ("name,mos\na,1\ncafé,good\n1234,3", "row 3: 'good'"),

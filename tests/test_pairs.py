@@ -182,7 +182,9 @@ def test_another_size_needs_scale_and_the_same_shape(source):
     small = copy(reference, "small.mkv", to(width=64, height=48))
     bicubic = copy(small, "back.mkv", to(width=128, height=96, interpolation="BICUBIC"))
 
-    with pytest.raises(InputError, match=r"64x48.*give --scale to resize it to the reference's$"):
+    with pytest.raises(
+        InputError, match=r"64x48.*give scale=True to resize it to the reference's$"
+    ):
         seen(small, reference)
     with pytest.raises(InputError, match="display aspect"):
         seen(source(name="wide.mkv", size=(128, 72)), reference, scale=True)
@@ -231,7 +233,7 @@ def test_assumed_times_go_by_order_and_given_ones_by_time(source):
 def test_lengths_and_two_pipes(source):
     videos = source(name="long.mkv", frames=5), source()
 
-    with pytest.raises(InputError, match=r"ref\.mkv has 3 frames.* has 5.*--frames 3"):
+    with pytest.raises(InputError, match=r"ref\.mkv has 3 frames.* has 5.*Reading\(frames=3\)"):
         seen(*videos)
     assert error(*videos, Reading(3)) == 0
     with pytest.raises(UsageError, match="only one"):

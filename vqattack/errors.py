@@ -31,7 +31,16 @@ _ARGUMENTS = {
         for name in names
     },
 }
-_FLAG_OR_QUOTE = re.compile(r"(?<!\w)'[^']*'|(?<=[ (])--?[\w:-]*\w|^--[\w-]+")
+_FLAG_OR_QUOTE = re.compile(
+    r"((?<!\w)'[^']*'|(?<=[ (])--?[\w:-]*\w|^--[\w-]+)(?: (\d+)(?![\w/.]))?"
+)
+
+
+def _as_argument(found: re.Match[str]) -> str:
+    argument, number = _ARGUMENTS.get(found[1]), found[2]
+    if argument is None or number is None:
+        return argument or found[0]
+    return argument.replace("...", number) if "..." in argument else f"{argument}={number}"
 
 
 class VqattackError(Exception):
@@ -43,7 +52,7 @@ class VqattackError(Exception):
         return super().__str__()
 
     def __str__(self) -> str:
-        return _FLAG_OR_QUOTE.sub(lambda found: _ARGUMENTS.get(found[0], found[0]), self.message)
+        return _FLAG_OR_QUOTE.sub(_as_argument, self.message)
 
 
 class UsageError(VqattackError, ValueError):

@@ -47,10 +47,13 @@ class Gradient(Guided, Querying):
 
     def perturb(self, run: Run, windows: Windows) -> Changes:
         from vqattack.attacks.gradient.loop import Optimiser
-        from vqattack.attacks.gradient.steer import steered
 
         optimiser = Optimiser(run, self, self.objectives(run))
-        return optimiser.attack(windows) if self.steer is None else steered(optimiser, windows)
+        if self.steer is None:
+            return optimiser.attack(windows)
+        from vqattack.attacks.gradient.steer import steered  # The loop alone needs no PyAV.
+
+        return steered(optimiser, windows)
 
     def window(self, run: Run) -> int:
         metrics = [run.metric(each.model) for each in self.surrogates if each.is_metric]
