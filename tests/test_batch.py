@@ -15,6 +15,9 @@ from vqattack import Attack, InputError, UsageError
 from vqattack.batch.discovery import take_shard
 from vqattack.batch.folder import FolderPlan
 from vqattack.batch.folder_job import FolderJob
+from vqattack.batch.journal import Journal
+from vqattack.batch.record import Record
+from vqattack.system.progress import ignore
 from vqattack.video.write.destination import Destination
 
 NOISE = Attack("noise").settings
@@ -159,6 +162,15 @@ def test_a_kill_around_the_rename_and_a_torn_line(videos, tmp_path, monkeypatch,
 
     assert statuses(videos, out) == ["done", "done", "skipped" if renamed else "done"]
     assert len(json_lines((out / "vqattack.jsonl").read_bytes())) == 3
+
+
+def test_an_output_that_another_run_finishes_during_planning_stands(many, tmp_path, monkeypatch):
+    job = FolderJob(tmp_path / "out", Attack("noise").settings)
+    list(FolderPlan([many], job).run(ignore))
+    readings = iter([{}, Record(job.target).journal.read()])
+    monkeypatch.setattr(Journal, "read", lambda _: next(readings))
+
+    assert {outcome.status for outcome in FolderPlan([many], job).settled} == {"skipped"}
 
 
 def test_a_record_from_a_later_release_is_left_alone(videos, tmp_path):

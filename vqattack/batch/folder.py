@@ -18,7 +18,7 @@ from vqattack.batch.discovery import (
 )
 from vqattack.batch.folder_job import BUSY, FolderJob, Outcome, Probe, Task, settle
 from vqattack.batch.journal import Entry
-from vqattack.batch.record import Made, Record, output_names
+from vqattack.batch.record import Made, Record, State, output_names
 from vqattack.batch.runner import open_pool
 from vqattack.batch.work import Failure, Handler, OnActivity, Work, Workers
 from vqattack.config.identity import are_close
@@ -51,10 +51,17 @@ class FolderPlan:
         self.todo: list[Video] = []
         self.older = 0
         """How many outputs stand that an older release made."""
-        for video in videos:
+
+        def judge(video: Video) -> tuple[State, str]:
             known = entries.get(video.name, [])
-            state, name = self._record.state(video, self._names[video], self._made, known)
-            self.older += state == "current" and known[-1].get("version") != VERSION
+            return self._record.state(video, self._names[video], self._made, known)
+
+        states = {video: judge(video) for video in videos}
+        if unrecorded := [video for video, (state, _) in states.items() if state == "foreign"]:
+            entries = self._record.journal.read()  # Another run may have finished them since.
+            states |= {video: judge(video) for video in unrecorded}
+        for video, (state, name) in states.items():
+            self.older += state == "current" and entries[video.name][-1].get("version") != VERSION
             if outcome := settle(job, video, state, name):
                 self.settled.append(outcome)
             else:

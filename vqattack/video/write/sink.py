@@ -179,7 +179,7 @@ class Sink:
         if (self.lossless or self.plan.promised) and largest > self._limit:
             raise OutputError(
                 f"{name} in {self.plan.muxer} shows a frame {largest} levels from the input, "
-                "which is over the budget; use .mkv with -c:v ffv1 --enc level=3"
+                "which is over the budget; use .mkv with '-c:v ffv1 --enc level=3'"
             )
         self.change.add_difference(seen.difference)
         return Delivered(seen.clean, seen.attacked)
