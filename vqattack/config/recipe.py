@@ -12,6 +12,7 @@ class Recipe:
     steps: int | None = within(1, 10**7, None)
     crop: int | None = within(48, 2160, None)
     rate: float = within(1e-5, 1, 0.01)
+    linear: float = within(0, 1, 0.03)
     texture: float | None = within(0, 1, None)
     shrink: float = within(0.25, 1, 1.0)
     steady: float = within(0, 10, 0.01)

@@ -72,8 +72,9 @@ def _objective(run: Run, settings: Guided, surrogate: Surrogate) -> Objective:
     away, spread = load_direction(
         surrogate.directions_file, surrogate.row.name, _in_order(surrogate), surrogate.degradations
     )
-    direction = Direction(*parts)
-    direction.direction, direction.spread = sign * away.to(models.device), spread.to(models.device)
+    direction, wanted = Direction(*parts), sign * away.to(models.device)
+    direction.direction = wanted.where(wanted > 0, surrogate.suppress * wanted)
+    direction.spread = spread.to(models.device)
     return direction
 
 

@@ -25,6 +25,7 @@ class Optimiser:
     def attack(self, windows: Windows, guess: Shares | None = None) -> Changes:
         """Attack each window in turn. `guess` is a first guess at one frame's δ."""
         settings, overlap = self.settings, self.settings.overlap
+        previous = settings.start == "previous"
         finished: Shares | None = None
         carried: Shares = []
         for window in windows:
@@ -37,7 +38,8 @@ class Optimiser:
             done = max(len(window) - overlap, 1)
             finished = [share[done - 1 : done].clone() for share in shares]
             carried = [share[done:].clone() for share in shares] if overlap else []
-            guess = [s[-1:].clone() for s in shares] if settings.start == "previous" else None
+            # Fading, since what no longer fits the picture is only noise.
+            guess = [s[-1:] * settings.carry for s in shares] if previous else None
             yield window, self.run.budget.spend(shares)
 
     def aside(self, **changes: object) -> "Optimiser":

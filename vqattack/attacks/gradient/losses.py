@@ -16,6 +16,7 @@ from vqattack.attacks.gradient.temporal import add_temporal_gradient
 from vqattack.attacks.method import Run
 from vqattack.attacks.windows import Window, upload
 from vqattack.models.compiling import compiled, traced
+from vqattack.transforms.filters import blur
 
 
 class Losses:
@@ -102,6 +103,8 @@ class Losses:
             losses.append(loss)
         assert total is not None
         total = total.mul_(unclipped.eq_(rgb)).sum_to_size(delta.shape)
+        if settings.soften:  # The finest grain is what natural-scene statistics take for noise.
+            total = blur(total, settings.soften)
         if self._alpha_rule:
             slope = torch.stack(losses) + (self._alphas - 1).sign()
             self._alpha_rule.step([slope], settings.rate * self._run.budget.eps)

@@ -30,11 +30,13 @@ class Gradient(Guided, Querying):
     schedule: Literal["constant", "spread", "falling"] = "constant"
     momentum: float = within(0, 0.999, 0.9)
     start: Literal["flat", "zero", "previous"] = "flat"
+    carry: float = within(0, 1, 1.0)
     warm_up: int = within(0, 10_000, 0)
     temporal: Literal["rms", "printed", "none"] = "rms"
     temporal_weight: float = within(0, 1000, 1.0)
     chroma: float = within(0, 1, 1.0)
     shift: int = within(0, 64, 0)
+    soften: float = within(0, 8, 0.0)
     hide: float = within(0, 1, 0.0)
 
     def __post_init__(self) -> None:
@@ -86,7 +88,8 @@ class Gradient(Guided, Querying):
     @property
     def idle_keys(self) -> Sequence[str]:
         undirected = all(each.objective == "cosine" for each in self.surrogates)
-        return ["goal", "shift"] * undirected + ["rate"] * (self.schedule == "spread")
+        idle = ["goal", "shift"] * undirected + ["rate"] * (self.schedule == "spread")
+        return idle + ["carry"] * (self.start != "previous")
 
 
 @dataclass(frozen=True, kw_only=True)

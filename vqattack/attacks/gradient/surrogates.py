@@ -32,6 +32,8 @@ class Surrogate:
         weight: Against the temporal loss, and the other surrogates in a sum.
         degradations: For `quality`, the mix that the direction points away from.
         directions: For `quality`, a file from `vqattack fit` in place of the shipped one.
+        suppress: For `quality`, the weight of the channels that must fall, against those that
+            must rise. Networks agree more on the first.
     """
 
     model: Spec
@@ -42,6 +44,7 @@ class Surrogate:
         default_factory=lambda: {"blur": 1, "jpeg": 1, "noise": 0.5}
     )
     directions: str | None = None
+    suppress: float = within(0, 100, 1.0)
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -111,7 +114,8 @@ class Surrogate:
 
     def describe(self) -> dict[str, Any]:
         keys = vars(self) | {"model": self.name, "tap": list(self.taps)}
-        unused = () if self.objective == "quality" else ("degradations", "directions")
+        unused = [] if self.objective == "quality" else ["degradations", "directions"]
+        unused += ["suppress"] * (self.suppress == 1)  # So that earlier results still stand.
         return {key: value for key, value in keys.items() if key not in unused}
 
 

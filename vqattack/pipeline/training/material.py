@@ -21,7 +21,7 @@ from vqattack.video.read.source import Source
 LARGEST = (540, 960)
 _MOST_RUNS, _MOST_RUNS_PER_VIDEO, _MOST_VIDEOS = 400, 40, 200
 _HELD_FRAMES, _FEWEST_TO_HOLD_WHOLE, _MOST_HELD = 8, 4, 4
-_SCALES = (1, 0.7, 0.5)
+_SCALES, _MOST_TRIM = (1, 0.7, 0.5), 16
 
 
 @dataclass
@@ -31,11 +31,12 @@ class Material:
     held: list[tuple[str, ClipFormat, list[Planes]]]
 
     def draw(self, side: int | None) -> Tensor:
-        """Return a run at random, in [0, 1]: a varied crop of this size, or else as it is."""
+        """Return a run at random, in [0, 1]: a varied crop of this size, or else nearly whole."""
         (video,) = random.choices(self.videos, [len(runs) ** 0.5 for runs in self.videos])
         run = random.choice(video)
-        if side is None:
-            return run / 255
+        if side is None:  # Never twice in one place, or the texture learns the picture by heart.
+            rgb = random_crop(run, [n - min(n // 8, _MOST_TRIM) for n in run.shape[2:]]) / 255
+            return rgb.flip(3) if random.random() < 0.5 else rgb
         scale = random.choice([s for s in _SCALES if min(run.shape[2:]) * s >= side] or [1])
         rgb = random_crop(run, (round(side / scale),) * 2) / 255
         if scale < 1:

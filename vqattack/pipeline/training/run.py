@@ -70,10 +70,9 @@ def train_filter(
         material = gather(
             videos, reading, 2 if any(not o.separable and o.batch > 1 for o in objectives) else 1
         )
-        survive = getattr(method, "survive", None)
-        trainer = Trainer(
-            objectives, material, recipe, survive and load_transform(survive, models), models.device
-        )
+        survive, soften = getattr(method, "survive", None), getattr(method, "soften", 0)
+        codec = survive and load_transform(survive, models)
+        trainer = Trainer(objectives, material, recipe, codec, soften, models.device)
         code = behaviour.of_attack(settings.preset, models, settings.defence)
         files = [
             (str(real_path(path)), path.exists() and path.stat().st_mtime_ns) for path in videos

@@ -15,7 +15,7 @@ from vqattack.pipeline.training.material import Material
 from vqattack.pipeline.training.stand_in import compressed
 from vqattack.transforms.base import Transform
 from vqattack.transforms.defences import random_crop
-from vqattack.transforms.filters import luma
+from vqattack.transforms.filters import blur, luma
 
 _MOVE, _OFFSET = 2, 8
 """In pixels: how far the picture moves to imitate the next frame, and how far grids shift."""
@@ -31,10 +31,11 @@ class Trainer:
         material: Material,
         recipe: Recipe,
         survive: Transform | None,
+        soften: float,
         device: torch.device,
     ) -> None:
         self._objectives, self._material, self._recipe = objectives, material, recipe
-        self._survive, self._device = survive, device
+        self._survive, self._soften, self._device = survive, soften, device
         self.network = network = Filter().to(device)
         self.had_gradient = False
         # Muon learns several times as fast as Adam here, but takes only matrices.
@@ -72,9 +73,7 @@ class Trainer:
         loss.backward()
         pace = min((step + 1) / _WARM_UP_STEPS, 1, 1.5 * (1 - step / steps))
         groups = [group for each in self._optimisers for group in each.param_groups]
-        for group, rate in zip(
-            groups, (recipe.rate, 0.3 * recipe.rate, recipe.texture), strict=True
-        ):
+        for group, rate in zip(groups, (recipe.rate, recipe.linear, recipe.texture), strict=True):
             group["lr"] = pace * (rate or 0)
         for optimiser in self._optimisers:
             optimiser.step()
@@ -99,5 +98,6 @@ class Trainer:
             (seen * gradient.nan_to_num_(0, 0, 0)).sum() + price, attacked
         )
         gradient = gradient.sum(1, keepdim=True).nan_to_num_(0, 0, 0)
+        gradient = blur(gradient, self._soften) if self._soften else gradient
         self.had_gradient = self.had_gradient or bool(gradient.any())
         return gradient / gradient.abs().mean((1, 2, 3), keepdim=True).clamp_min(1e-30)
