@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from vqattack.attacks.gradient.objectives import Objective
 
 DEGRADATIONS = ("blur", "motion", "jpeg", "noise", "contrast", "dark")
-_SHIPPED = Path(table.__file__).parent
+_SHIPPED = Path(table.__file__).with_name("directions.safetensors")
 
 
 @dataclass(frozen=True)
@@ -108,9 +108,7 @@ class Surrogate:
 
     @property
     def directions_file(self) -> Path:
-        assert self.row is not None
-        shipped = "timm-directions" if self.row.family == "timm" else "directions"
-        return Path(self.directions or _SHIPPED / f"{shipped}.safetensors")
+        return Path(self.directions or _SHIPPED)
 
     def describe(self) -> dict[str, Any]:
         keys = vars(self) | {"model": self.name, "tap": list(self.taps)}
