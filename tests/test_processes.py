@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 
@@ -12,7 +13,7 @@ import pytest
 
 from tests.conftest import start, wait_until
 from tests.media import write_video
-from vqattack import Attack, Workers
+from vqattack import Attack, Encoding, Workers
 from vqattack.batch.runner import open_pool
 from vqattack.batch.work import Work
 from vqattack.video.read.source import Source
@@ -79,3 +80,13 @@ def test_nothing_of_a_file_outlives_it(clip, tmp_path):
     finally:
         gc.enable()
     assert threading.active_count() <= threads
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's scheduler")
+def test_an_encoder_neither_prints_nor_changes_the_callers_priority(tmp_path, capfd):
+    source, policy = write_video(tmp_path / "in.mp4", 2, (96, 64)), os.sched_getscheduler(0)
+
+    Attack("noise").file(source, tmp_path / "out.mkv", encoding=Encoding("libsvtav1"))
+
+    assert os.sched_getscheduler(0) == policy
+    assert capfd.readouterr().err == ""

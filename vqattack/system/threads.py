@@ -3,11 +3,12 @@
 The threads are daemons, unlike an executor's: one may be stuck on a silent pipe at Ctrl-C.
 """
 
+import os
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -105,3 +106,17 @@ class ReadAhead(Generic[Item]):
     def stop(self) -> bool:
         self._ahead.clear()
         return self._worker.stop()
+
+
+@contextmanager
+def same_priority() -> Iterator[None]:
+    """Undo any change to how this thread is scheduled."""
+    if not hasattr(os, "sched_getscheduler"):
+        yield
+        return
+    policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
+    try:
+        yield
+    finally:
+        if os.sched_getscheduler(0) != policy:
+            os.sched_setscheduler(0, policy, priority)

@@ -1,6 +1,7 @@
 """Listening to FFmpeg's log, the only place where it states some facts."""
 
 import logging
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ if av.logging.get_level() is None:
     av.logging.set_level(av.logging.ERROR)
 # Otherwise the second of two files with the same fault would log nothing.
 av.logging.set_skip_repeated(False)
+os.environ.setdefault("SVT_LOG", "1")  # SVT-AV1 prints by itself, twenty lines for each file.
 
 
 @contextmanager

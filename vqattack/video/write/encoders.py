@@ -11,6 +11,7 @@ from av.video.format import names as format_names
 from av.video.reformatter import ColorRange, Colorspace
 
 from vqattack.errors import UsageError, reason, unknown
+from vqattack.system.threads import same_priority
 from vqattack.video import log, pixels
 from vqattack.video.options import Encoding
 from vqattack.video.traits import UNTAGGED, Traits
@@ -96,7 +97,8 @@ class Encoder:
         if traits.display_matrix:
             stream.set_display_matrix(traits.display_matrix)
         context.options = self._all_options(traits)
-        with log.verbose_capture() as messages:
+        # As root, SVT-AV1 makes its caller a real-time thread, which starves the whole machine.
+        with log.verbose_capture() as messages, same_priority():
             context.open()
         for *_, text in messages:  # A mistake inside x264-params and its like is only logged.
             if text.startswith(("Error parsing option", "Unknown option", "Invalid value for")):
