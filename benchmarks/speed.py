@@ -73,11 +73,11 @@ class Suites:
     def one_pass(self) -> None:
         """The whole command, start-up included, against ffmpeg's with the same encoder."""
         unsharp = ["-vf", "unsharp", "-c:v", "libx264", "-qp", "0", "-preset", "ultrafast"]
-        for height, frames in ((360, 1500), (1080, 500), (2160, 100)):
+        for height, frames in ((360, 1500), (1080, 400), (2160, 50)):
             clip = self._clip(height, frames, "mp4")
             ffmpeg = timed(["ffmpeg", "-v", "error", "-y", "-i", clip, *unsharp, self._output]).wall
             print(f"{height}p x{frames}, ffmpeg: {frames / ffmpeg:.1f} frames/s")
-            for preset in ("instant", "vmaf-boost", "sharpen")[: 3 if height == 1080 else 1]:
+            for preset in ("instant", "sharpen")[: 2 if height == 1080 else 1]:
                 run = self._attack(clip, "--preset", preset)
                 print(
                     f"  {preset}: {frames / run.wall:.1f} frames/s, {ffmpeg / run.wall:.2f} of "
@@ -85,7 +85,7 @@ class Suites:
                 )
 
     def ic2vqa(self) -> None:
-        clip = self._clip(540, 8, "mp4")
+        clip = self._clip(540, 6, "mp4")
         types = {"full": "float32"} | ({"half": "bfloat16"} if cpu_has_bfloat16() else {})
         for precision, dtype in types.items():
             plain = careful(f"ic2vqa(960, 540, {dtype!r})")
@@ -96,7 +96,7 @@ class Suites:
             )
 
     def sizes(self) -> None:
-        for height, frames in ((180, 8), (1080, 4), (2160, 2)):
+        for height, frames in ((1080, 4), (2160, 2)):
             run = self._attack(self._clip(height, frames, "mp4"), "--iters", "1")
             print(
                 f"{height}p, one iteration: {run.per_frame:.2f} s a frame, {run.peak_gib:.2f} GiB"
@@ -105,28 +105,28 @@ class Suites:
     def interfaces(self) -> None:
         from vqattack import Attack
 
-        clip, folder = self._clip(360, 1600), self._scratch / "clips"
+        clip, folder = self._clip(360, 1000), self._scratch / "clips"
         instant = ["--preset", "instant"]
-        file, short = self._attack(clip, *instant), self._attack(clip, *instant, "--frames", "160")
+        file, short = self._attack(clip, *instant), self._attack(clip, *instant, "--frames", "100")
         pipe = timed([*COMMAND, "-", "-o", "-", "-f", "y4m", "--json", *instant], clip)
         folder.mkdir()
-        part = self._clip(360, 16, "mp4")
+        part = self._clip(360, 10, "mp4")
         for number in range(100):
             (folder / f"{number}.mp4").hardlink_to(part)
         many = timed([*COMMAND, folder, "-o", self._scratch / "out", *instant])
         with av.open(clip) as video:
-            decoded = islice(video.decode(video=0), 400)
+            decoded = islice(video.decode(video=0), 200)
             frames = np.stack([frame.to_ndarray(format="rgb24") for frame in decoded])
         attack = Attack("instant")
         attack.frames(frames[:8])
         started = time.perf_counter()
         attack.frames(frames)
         python = (time.perf_counter() - started) / len(frames)
-        print(f"instant, 1600 frames of 360p: a file takes {file.per_frame * 1000:.1f} ms a frame")
+        print(f"instant, 1000 frames of 360p: a file takes {file.per_frame * 1000:.1f} ms a frame")
         print(f"a pipe {pipe.per_frame / file.per_frame:.2f} of that")
         print(f"an RGB array {python / file.per_frame:.2f}")
-        print(f"100 clips of 16 frames {many.wall / file.wall:.2f}, start-up included")
-        print(f"peak memory: {short.peak_gib:.2f} GiB for 160 frames, {file.peak_gib:.2f} for 1600")
+        print(f"100 clips of 10 frames {many.wall / file.wall:.2f}, start-up included")
+        print(f"peak memory: {short.peak_gib:.2f} GiB for 100 frames, {file.peak_gib:.2f} for 1000")
 
     def scoring(self) -> None:
         from vqattack import compare, score
@@ -136,7 +136,7 @@ class Suites:
             run(*arguments, progress=lambda _: marks.append(time.perf_counter()))
             return (time.perf_counter() - marks[0]) / (len(marks) - 1)
 
-        clip, large = self._clip(540, 12, "mp4"), self._clip(1080, 16, "mp4")
+        clip, large = self._clip(540, 8, "mp4"), self._clip(1080, 12, "mp4")
         plain, ours = (
             careful(f"scoring({str(clip)!r})"),
             per_frame(score, clip, ["vsfa", "mdtvsfa"]),

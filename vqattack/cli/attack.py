@@ -126,6 +126,8 @@ def attack(
     )
     settings = tool.settings.aimed(metrics or ())
     _refuse_idle_weights(settings, metrics or ())
+    if not settings.preset.takes("iters"):  # torch's idle threads would spin on the codecs' cores.
+        os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     # Raw input needs a pixel format, and ffmpeg's users spell that one -pix_fmt as well.
     if video_size and not pixel_format:
         pixel_format, pix_fmt = pix_fmt, None
