@@ -20,7 +20,7 @@ from vqattack.video.transcode import transcode
 
 CODEC = "libx264:crf=23"
 VIDEO_METRICS = ("vsfa", "mdtvsfa")
-ATTACKS = ("noise", "sharpen", "resnet+clip", "deflate", "instant", "inflate", "vsfa-white-box")
+ATTACKS = ("noise", "sharpen", "resnet+clip", "instant", "inflate", "deflate")
 
 
 class Bench:
