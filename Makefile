@@ -3,7 +3,7 @@ BIN := .venv/bin
 IN ?= demo/clean.mkv
 METRIC ?= vqattack.pipeline.demo:sharpness
 
-.PHONY: demo test
+.PHONY: demo test lint pytest
 
 demo: .venv/installed
 	mkdir -p demo
@@ -14,10 +14,15 @@ demo: .venv/installed
 	@echo "Open demo/audit/report.html"
 
 test: .venv/installed
+	$(MAKE) --jobs 2 lint pytest
+
+lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+pytest: .venv/installed
 	$(BIN)/python -m compileall -q vqattack tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 

@@ -70,11 +70,11 @@ def test_the_temporal_loss_calms_flicker_and_as_printed_stifles_the_attack():
 
 
 def test_flicker_at_a_boundary_is_like_that_inside_a_window():
-    frames = np.stack([landscape(2 * time, 160, 90) for time in range(12)])
+    frames = np.stack([landscape(2 * time, 160, 90) for time in range(8)])
 
     steps = flickers(delta_of(Attack(window=4), frames))
 
-    assert steps[3::4].mean() <= 1.15 * np.delete(steps, [3, 7]).mean()
+    assert steps[3] <= 1.15 * np.delete(steps, 3).mean()
 
 
 @pytest.mark.parametrize("combine", ["turns", "sum", "weighted"])

@@ -49,7 +49,7 @@ def random_crop(clip):
 
 
 def crashes_on_wide_frames(clip):
-    if clip.shape[3] > 100:
+    if clip.shape[3] > 2 * clip.shape[2]:
         os.kill(os.getpid(), signal.SIGKILL)
     return clip.mean()
 

@@ -69,9 +69,10 @@ def checks(models: RandomModels, cpu: RandomModels) -> Iterator[tuple[str, bool]
 
 def frames_per_second(preset: Preset, models: RandomModels, layout: Layout, frames: int) -> float:
     """Time whole windows, after two that set up kernels or compile them."""
-    window = preset.method.window(start(models, layout))
+    window = min(preset.method.window(start(models, layout)), frames)
+    preset = preset.with_keys(window=window)
     attack(preset, start(models, layout), scene(layout, 2 * window))
-    clip = scene(layout, max(frames // window, 1) * window)
+    clip = scene(layout, frames // window * window)
     started = time.perf_counter()
     attack(preset, start(models, layout), clip)
     return len(clip) / (time.perf_counter() - started)
