@@ -70,11 +70,11 @@ def test_the_temporal_loss_calms_flicker_and_as_printed_stifles_the_attack():
 
 
 def test_flicker_at_a_boundary_is_like_that_inside_a_window():
-    frames = np.stack([landscape(2 * time, 160, 90) for time in range(8)])
+    frames = np.stack([landscape(2 * time, 160, 90) for time in range(12)])
 
     steps = flickers(delta_of(Attack(window=4), frames))
 
-    assert steps[3] <= 1.15 * np.delete(steps, 3).mean()
+    assert steps[3::4].mean() <= 1.15 * np.delete(steps, [3, 7]).mean()
 
 
 @pytest.mark.parametrize("combine", ["turns", "sum", "weighted"])
@@ -181,6 +181,13 @@ def test_compiling_the_step_changes_only_the_rounding(tmp_path):
     )
     assert eager.std() > 2
     assert (eager == compiled).mean() > 0.95
+
+
+def test_a_step_whose_direction_is_steered_is_not_frozen_into_a_graph():
+    preset = load_preset("inflate").changed(shift=0)
+
+    assert preset.method.is_one_graph
+    assert not preset.changed(steer="vsfa").method.is_one_graph
 
 
 def test_windows_shrink_as_frames_grow():

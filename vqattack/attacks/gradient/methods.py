@@ -70,7 +70,8 @@ class Gradient(Guided, Querying):
     def is_one_graph(self) -> bool:
         """Whether a step can be traced: it draws nothing, keeps no state and runs only our code."""
         ours = all(each.row and not each.is_metric for each in self.surrogates)
-        return ours and not self.shift and self.survive is None and self.combine != "weighted"
+        fixed = self.steer is None and self.combine != "weighted"  # Steering turns the directions.
+        return ours and fixed and not self.shift and self.survive is None
 
     def cosines(self, run: Run) -> "Sequence[Cosine]":
         from vqattack.attacks.gradient.objectives import Cosine
