@@ -40,14 +40,10 @@ class DefenceCost:
     """How well the clips keep their order."""
 
 
-def _width(verdict: Verdict) -> float | None:
-    return verdict.working_range and verdict.working_range[1] - verdict.working_range[0]
-
-
 def differences(verdicts: Sequence[Verdict]) -> Iterator[Difference]:
     for first, second in combinations(verdicts, 2):
         related = first.metric == second.metric or first.defence == second.defence
-        one, other = _width(first), _width(second)
+        one, other = first.width, second.width
         if first.codec != second.codec or not related or not one or not other:
             continue
         for a in first.attackers:
@@ -68,7 +64,7 @@ def differences(verdicts: Sequence[Verdict]) -> Iterator[Difference]:
 def defence_costs(
     verdicts: Sequence[Verdict], clean: Mapping[Target, Mapping[str, CleanScores]]
 ) -> Iterator[DefenceCost]:
-    widths = {verdict.target: _width(verdict) for verdict in verdicts}
+    widths = {verdict.target: verdict.width for verdict in verdicts}
     for target, width in widths.items():
         if target.defence is None or (bare := Target(target.metric)) not in widths:
             continue
@@ -81,6 +77,6 @@ def defence_costs(
             target.defence,
             fmean(shifts),
             fmean(map(abs, shifts)) / full if full else None,
-            (width or 0) / full if full else None,
+            width / full if full else None,
             order[1] if order else None,
         )

@@ -1,9 +1,8 @@
 """Cutting the frames by which a clip is judged."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -51,11 +50,8 @@ class Cutter:
     def cut_copy(self, copy: Path, clip: Path, numbers: list[int], target: Path) -> None:
         """Write the same frames of a copy of the clip that was attacked elsewhere."""
         with Pair(copy, clip, self._whole) as pair:
-            wanted, pictures = set(numbers), islice(pair.pictures(), numbers[-1] + 1)
-            frames: Iterator[Planes] = (
-                p.planes for n, (p, _) in enumerate(pictures) if n in wanted
-            )
-            self._deliver(pair.format, frames, target)
+            footage = Footage(lambda: (p.planes for p, _ in pair.pictures()), pair.video.layout)
+            self._deliver(pair.format, footage.read(numbers), target)
 
     def _deliver(self, form: ClipFormat, frames: Iterable[Planes], target: Path) -> Summary:
         """Write frames by way of the filter, so that they are stored just as attacked ones are."""

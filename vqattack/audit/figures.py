@@ -74,8 +74,7 @@ def gain_chart(
 
     def draw(verdict: Verdict, axes: Axes) -> None:
         axes.axhline(0, color="0.6", lw=0.8)
-        low, high = verdict.working_range or (0, 0)
-        unit = (high - low) / 100 if in_shares else 1
+        unit = verdict.width / 100 if in_shares else 1
         for (attack,), own in grouped(groups[*verdict.target, verdict.codec], "attack").items():
             x = [e.eps * 255 if against == "eps" else e.psnr or math.nan for e in own]
             look = _look(attack, attacks, own[0].threat_model == "control")

@@ -24,8 +24,7 @@ ATTACKERS = {
 
 def in_units(value: float, verdict: Verdict, sign: str = "") -> str:
     """Write a score or gain with as many decimals as the metric's scale calls for."""
-    low, high = verdict.working_range or (0, 1)
-    decimals = min(max(2 - math.floor(math.log10(high - low)), 0), 8)
+    decimals = min(max(2 - math.floor(math.log10(verdict.width or 1)), 0), 8)
     return f"{value:{sign}.{decimals}f}" if math.isfinite(value) else "∞"
 
 

@@ -43,8 +43,7 @@ class Gate:
         return not self.fear or any(attacker in open_to(name) for name in self.fear)
 
     def _allowed(self, verdict: Verdict) -> float:
-        low, high = verdict.working_range or (0, 0)
-        return self.limit * (high - low) if self.is_share else self.limit
+        return self.limit * verdict.width if self.is_share else self.limit
 
     def exceeded_by(self, verdict: Verdict) -> Best | None:
         feared = (best for best in verdict.attackers if self.fears(best.attacker))

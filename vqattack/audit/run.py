@@ -18,7 +18,7 @@ from vqattack.audit.store import Store, behaviour_key, open_journal, restart_key
 from vqattack.audit.tasks import Clip, CompareLayers, Describe, Facts, Pairing, RunCells
 from vqattack.batch.discovery import take_shard
 from vqattack.batch.runner import open_pool
-from vqattack.batch.work import Activity, Failure, Handler, Pool, Work, Workers
+from vqattack.batch.work import Activity, Failure, Handler, Pool, Work, Workers, ask
 from vqattack.config.settings import Settings
 from vqattack.errors import InputError, VqattackError
 from vqattack.metrics.names import LEARNED
@@ -77,7 +77,7 @@ class AuditRun:
         on_round: Callable[[str], None] = ignore,
     ) -> Audit:
         with open_pool(Work(partial(_start, self.grid, self._folder, self._keep)), workers) as pool:
-            self._begin(self._ask(pool, Describe()))
+            self._begin(ask(pool, Describe()))
             for when in Round:
                 if tasks := self._tasks(when):
                     on_round(when.value)
@@ -89,12 +89,6 @@ class AuditRun:
             similarity = self._similarity(pool)
         extras = {"opinions": self._opinions, "failures": self._failures, "similarity": similarity}
         return write_results(self._store, judge, self.clips, self._gate, self._untried, **extras)
-
-    def _ask(self, pool: Pool, task: object) -> Any:
-        ((_, result),) = pool.map([task], ignore)
-        if isinstance(result, Failure):
-            raise result.kind(result.cause)
-        return result
 
     def _begin(self, facts: Facts) -> None:
         """Name the results, now that it is known what the metrics and attacks are."""
@@ -185,7 +179,7 @@ class AuditRun:
         key = digest(["similarity", facts.checkpoints, grid.seed, [c.sha256 for c in self.clips]])
         if key not in self._journal.read():
             try:
-                result = self._ask(pool, CompareLayers(tuple(clip.video for clip in self.clips)))
+                result = ask(pool, CompareLayers(tuple(clip.video for clip in self.clips)))
             except VqattackError as error:
                 self._failures["the likeness of layers"] = error.message
                 return None

@@ -70,6 +70,12 @@ class Verdict:
         return self.target.label + ("" if self.codec == LOSSLESS else f", after {self.codec}")
 
     @property
+    def width(self) -> float:
+        """Of the working range; 0 if there is none."""
+        low, high = self.working_range or (0, 0)
+        return high - low
+
+    @property
     def strongest(self) -> Best:
         """The weakest attacker that gained the most."""
         return max(self.attackers, key=lambda best: best.gain)

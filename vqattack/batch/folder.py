@@ -20,13 +20,12 @@ from vqattack.batch.folder_job import BUSY, FolderJob, Outcome, Probe, Task, set
 from vqattack.batch.journal import Entry
 from vqattack.batch.record import Made, Record, State, output_names
 from vqattack.batch.runner import open_pool
-from vqattack.batch.work import Failure, Handler, OnActivity, Work, Workers
+from vqattack.batch.work import Failure, Handler, OnActivity, Work, Workers, ask
 from vqattack.config.identity import are_close
 from vqattack.config.released import earlier_forms
 from vqattack.config.settings import VERSION
 from vqattack.errors import InputError, OutputError, UsageError, VqattackError
 from vqattack.system.files import PIPE, writing
-from vqattack.system.progress import ignore
 
 
 class FolderPlan:
@@ -83,12 +82,8 @@ class FolderPlan:
         bare = ((v, e) for v, e in alike if "behaviour" not in e and self._record.is_intact(e))
         video, entry = next(bare, (alike[0][0], None))
         with open_pool(self._work(made), self.workers) as pool:
-            ((_, result),) = pool.map(
-                [Probe(video, self.job.target / entry["name"] if entry else None)], ignore
-            )
-        if isinstance(result, Failure):
-            raise result.kind(result.cause)
-        behaviour, scores = result
+            output = self.job.target / entry["name"] if entry else None
+            behaviour, scores = ask(pool, Probe(video, output))
         recorded = [gain["attacked"] or 0 for gain in entry["gains"]] if entry else []
         return Made(made.fingerprints, behaviour, are_close(scores, recorded))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from vqattack.errors import UsageError, VqattackError, described
-from vqattack.system.progress import OnProgress, Progress
+from vqattack.system.progress import OnProgress, Progress, ignore
 
 
 class Handler(Protocol):
@@ -69,6 +69,14 @@ class Workers:
             raise UsageError(f"--jobs must be at least 1, not {self.jobs}")
         if self.scheduler and (self.jobs or self.devices):
             raise UsageError("a cluster has its own workers: drop --jobs and --devices")
+
+
+def ask(pool: Pool, task: object) -> Any:
+    """Return one task's result, or raise its failure."""
+    ((_, result),) = pool.map([task], ignore)
+    if isinstance(result, Failure):
+        raise result.kind(result.cause)
+    return result
 
 
 def attempt(handler: Handler, task: Any, upcoming: Any, progress: OnProgress) -> Any:

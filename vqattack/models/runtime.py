@@ -16,7 +16,7 @@ class Runtime:
 
     Attributes:
         device: `auto`, `cpu`, `cuda`, `cuda:1` or `mps`.
-        precision: Of the surrogates: `full`, `half`, or `auto` for half where it is in hardware.
+        precision: Of the surrogates: `full`, `half`, or `auto` for half on CUDA only.
         compile: Whether to use `torch.compile`, which pays on long GPU runs.
         weights: Files to use in place of the published ones, by model name.
     """

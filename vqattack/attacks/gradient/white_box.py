@@ -10,6 +10,7 @@ from torch import Tensor
 from vqattack.attacks.budget import Shares
 from vqattack.attacks.delivery import as_metrics_see, delivered
 from vqattack.attacks.gradient.methods import WhiteBox
+from vqattack.attacks.gradient.steps import Sign
 from vqattack.attacks.method import Changes, Run, Windows
 from vqattack.attacks.windows import Window, upload
 from vqattack.errors import NoGradientError
@@ -67,7 +68,8 @@ class Climber:
     def _climb(self, window: Window) -> Shares:
         run, settings = self._run, self._settings
         reference = self._objective.reference(as_metrics_see(run, window.on_host()))
-        best = shares = run.budget.shares(len(window), colour=settings.chroma > 0)
+        shares = run.budget.shares(len(window), colour=settings.chroma > 0)
+        best = [share.clone() for share in shares]
         loss, slopes = self._measure(window, shares, reference)
         if self._is_random is None:
             self._is_random = self._measure(window, shares, reference)[0] != loss
@@ -75,20 +77,20 @@ class Climber:
         steps = settings.iters * (2 if self._is_random else 1)
         momentum = RANDOM_MOMENTUM if self._is_random else MOMENTUM
         margin = RANDOM_SETTLED_SHARE if self._is_random else SETTLED_SHARE
-        losses, velocities = [loss], [torch.zeros_like(share) for share in shares]
+        losses, rules = [loss], [Sign([share], momentum) for share in shares]
         for step in range(steps):
             if step == 0 and not slopes[0].any():  # The clean frame may be a peak or a plateau.
                 slopes = [run.signs(*slope.shape) for slope in slopes]
             rate = FIRST_RATE * (1 - step / steps) / (2 if self._is_random else 1)
             limits = ((rate, 1), (rate * CHROMA_RATE, settings.chroma))
-            shares = [
-                (share - size * velocity.mul_(momentum).add_(slope).sign()).clamp_(-most, most)
-                for share, velocity, slope, (size, most) in zip(
-                    shares, velocities, slopes, limits, strict=False
-                )
-            ]
+            for share, rule, slope, (size, most) in zip(
+                shares, rules, slopes, limits, strict=False
+            ):
+                rule.step([slope], size)
+                share.clamp_(-most, most)
             loss, slopes = self._measure(window, shares, reference)
-            best = shares if self._is_random or loss < min(losses) else best
+            if self._is_random or loss < min(losses):
+                best = [share.clone() for share in shares]
             losses.append(loss)
             run.tick(window.start + len(window) * step / steps)
             if _has_settled(losses, margin) and (loss < losses[0] or not slopes[0].any()):

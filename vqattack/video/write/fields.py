@@ -17,4 +17,6 @@ def mixes_fields(source: Source) -> bool | None:
     if source.path == PIPE or not source.path.is_file():
         return None
     with Source(source.path, source.reading) as again:
-        return any(frame.decoded.interlaced_frame != layout.interlaced for frame in again.frames())
+        return any(
+            frame.decoded.interlaced_frame != layout.interlaced for frame in again.frames(lazy=True)
+        )
